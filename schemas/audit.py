@@ -70,7 +70,7 @@ class Finding(BaseModel):
     now: float
     """Those of the first trait. For a count, a share of the documents, or for a loss, of those that there were."""
     p_value: float
-    """Multiplied by the number of tests."""
+    """After a Bonferroni correction for the number of tests."""
     since: str | None = None
     """The earlier run in which it was found. Null if it is new in this one."""
     examples: list[LocatedExample] = []
