@@ -88,8 +88,8 @@ def _mostly_first(run: StoredRun, token_ids: Ints) -> list[int]:
 
     def judge(part: str) -> list[int]:
         is_wanted = pc.field("token_id").isin(wanted[part]) & pc.field("nll").is_valid()
-        rows = run.folder.read_part("tokens", part, ["token_id", "context"], is_wanted)
-        ids, contexts = (column.to_numpy() for column in rows.columns)
+        rows = run.folder.read_part("tokens", part, ["token_id", "context", "nll"], is_wanted)
+        ids, contexts = rows["token_id"].to_numpy(), rows["context"].to_numpy()
         return [token_id for token_id in wanted[part] if np.mean(contexts[ids == token_id] == 0) > 0.5]
 
     return [token_id for found in run.folder.map(judge, list(wanted)) for token_id in found]

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from ...schemas.documents import Example, Piece, ScoredDocument
 from ...schemas.errors import UsageError
 from ..arrays import Ints, starts_character
+from ..parquet import matching
 from ..store.storage import in_parallel
 from .context import scored_spans, without_context
 from .stored_run import StoredRun
@@ -135,7 +136,7 @@ def find_document(run: StoredRun, name: str) -> tuple[StoredDocument, int]:
     if record.isdecimal() and len(record) < 12:
         searches.append((["source", "record"], (pc.field("source") == source) & (pc.field("record") == int(record))))
     for columns, condition in searches:
-        found = pa.concat_tables(rows.filter(condition) for rows in run.read_documents(["doc_key", *columns]))
+        found = pa.concat_tables(matching(rows, condition) for rows in run.read_documents(["doc_key", *columns]))
         if len(found):
             first = found.sort_by("doc_key").slice(0, 1).to_pylist()[0]
             return StoredDocument(run, run.parts[first["part"]], first["doc_key"]), len(found) - 1
@@ -149,7 +150,7 @@ def spell_token_types(run: StoredRun, token_ids: Iterable[int]) -> dict[int, str
     def spell(part: str) -> dict[int, str]:
         columns = ["token_id", "doc_key", "byte_start", "byte_end"]
         is_wanted = pc.field("token_id").isin(wanted[part]) & pc.field("nll").is_valid()
-        rows = run.folder.read_part("tokens", part, columns, is_wanted)
+        rows = run.folder.read_part("tokens", part, [*columns, "nll"], is_wanted)
         ids, keys, starts, ends = (rows[name].to_numpy() for name in columns)
         # The shortest span is taken, since a longer one includes bytes that the tokenizer dropped.
         places = [np.where(ids == token_id, ends - starts, np.inf).argmin() for token_id in wanted[part]]

@@ -1,14 +1,12 @@
 """The layout of a run in storage, and how to read it."""
 
 import json
-import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from pydantic import ValidationError
 
 from ...schemas.audit import Audit
@@ -18,6 +16,7 @@ from ...schemas.model import ModelFacts
 from ...schemas.option_types import PathOrUrl
 from ...schemas.summary import FORMAT_VERSION, Settings, Summary
 from ...schemas.tables import SCHEMAS
+from ..parquet import read_rows
 from ..profile import Profile
 from .checksums import has_checksum, is_sealed
 from .storage import Folder, MissingFileError, in_parallel
@@ -112,18 +111,11 @@ class RunFolder(Folder):
         return {part_file(folder, part) for folder in PART_FOLDERS for part in self.parts(folder)}
 
     def read_part(self, table: str, part: str, columns: Sequence[str] | None = None, filters: Any = None) -> pa.Table:
-        """Rows of a part's table. Each page that is read is checked against its checksum."""
+        """Rows of a part's table, checked against their pages' checksums. `filters` may name only `columns`."""
         name = part_file(table, part)
         with suppress(MissingFileError), self.open(name) as file:
             try:
-                if filters is not None:
-                    # Arrow's threads can hold a Python file until the interpreter exits, which aborts the process.
-                    source = pa.OSFile(os.fsencode(file.name)) if self.is_local else file
-                    options = {"columns": columns, "filters": filters, "use_threads": False}
-                    rows = pq.read_table(source, page_checksum_verification=True, **options)
-                else:
-                    parquet = pq.ParquetFile(file, pre_buffer=not self.is_local, page_checksum_verification=True)
-                    rows = parquet.read(columns, use_threads=False)
+                rows = read_rows(file, columns, filters)
                 # The footer has no checksum of its own.
                 if not rows.schema.equals(pa.schema(map(SCHEMAS[table].field, columns or SCHEMAS[table].names))):
                     raise ValueError("it has other columns than it should")

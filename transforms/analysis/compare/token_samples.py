@@ -106,8 +106,9 @@ def _draw(run: QueryableRun, picks: pa.Table) -> Ints:
     """Draw tokens from one block. Gives [3, drawn tokens]: each one's side, its text's hash, and its id."""
     keys, sides, shares, texts = (picks[name].to_numpy() for name in ("doc_key", "side", "share", "text"))
     is_scored = (pc.field("doc_key") >= keys[0]) & (pc.field("doc_key") <= keys[-1]) & pc.field("nll").is_valid()
-    tokens = run.folder.read_part("tokens", run.parts[picks["part"][0].as_py()], ["doc_key", "token_id"], is_scored)
-    owners, token_ids = (column.to_numpy() for column in tokens.columns)
+    part = run.parts[picks["part"][0].as_py()]
+    tokens = run.folder.read_part("tokens", part, ["doc_key", "token_id", "nll"], is_scored)
+    owners, token_ids = tokens["doc_key"].to_numpy(), tokens["token_id"].to_numpy()
     order = np.argsort(owners, kind="stable")  # Small files that share a part need not be in the order of their keys.
     starts, ends = (np.searchsorted(owners, keys, side, order) for side in ("left", "right"))
     counts = ends - starts

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from ....schemas.errors import UsageError
 from ....schemas.options import ReadOptions
+from ...parquet import open_parquet
 from ..conversations import TOOLS_FIELD
 from ..fields import folded
 from ..hints import hint_for
@@ -25,7 +26,7 @@ def read_parquet(file: Any, options: ReadOptions) -> Iterator[Record]:
     columns = _needed_columns(metadata.schema.to_arrow_schema(), options)
     leaves = [metadata.schema.column(index).path for index in range(metadata.num_columns)]
     needed = [index for index, leaf in enumerate(leaves) if any(f"{leaf}.".startswith(f"{name}.") for name in columns)]
-    parquet = pq.ParquetFile(file, metadata=metadata, buffer_size=streams.CHUNK, page_checksum_verification=True)
+    parquet = open_parquet(file, metadata=metadata, buffer_size=streams.CHUNK)
     for index in range(metadata.num_row_groups):
         group = metadata.row_group(index)
         size = sum(group.column(leaf).total_uncompressed_size for leaf in needed)

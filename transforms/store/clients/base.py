@@ -20,6 +20,8 @@ from .ranges import RangeFile
 REQUESTS_IN_FLIGHT = 16
 # A longer download goes to a temporary file.
 BYTES_IN_MEMORY = 16 << 20
+# Neighbouring Parquet columns then share a request. This much takes less time to fetch than a request takes to start.
+READ_AHEAD_BYTES = 1 << 20
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -195,7 +197,7 @@ class RemoteClient(Client):
         entry = self.stat(path)
         if entry is None:
             raise IsADirectoryError(path)
-        return RangeFile(entry.size, lambda start, end: self.read(path, start, end))
+        return RangeFile(entry.size, lambda start, end: self.read(path, start, end), READ_AHEAD_BYTES)
 
     def write(self, path: str, content: bytes, scratch: str, durable: bool) -> None:
         def publish() -> None:

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from warcio.archiveiterator import WARCIterator
 
 from .....schemas.options import ReadOptions
+from ....parquet import open_parquet
 from ....read.formats import streams
 from ....read.formats.webdataset import MEMBER_NAME
 from .copier import BATCH_BYTES, Copier, raw_copier
@@ -26,9 +27,7 @@ def copy_parquet(file: Any, options: ReadOptions) -> Copier:
     leaves = [metadata.schema.column(index) for index in range(metadata.num_columns)]
     # Spark writes microseconds as INT96, with dates such as 9999-12-31 that nanoseconds cannot hold.
     unit = None if b"ARROW:schema" in (metadata.metadata or {}) else "us"
-    parquet = pq.ParquetFile(
-        file, buffer_size=streams.CHUNK, page_checksum_verification=True, coerce_int96_timestamp_unit=unit
-    )
+    parquet = open_parquet(file, buffer_size=streams.CHUNK, coerce_int96_timestamp_unit=unit)
 
     def join(chunks: Sequence[pa.RecordBatch]) -> list[bytes]:
         codec, sink = metadata.row_group(0).column(0).compression, pa.BufferOutputStream()
