@@ -33,7 +33,7 @@ setup(
         ]
     },
     install_requires=[
-        "aiohttp>=3.13,<4",
+        "aiohttp>=3.14.4,<4",  # after a lost connection, earlier ones repeat an upload without its body
         "apache-beam>=2.76,<2.80",  # 2.67 to 2.75 leak memory after a bundle's error
         "backports.zstd>=1,<2; python_version < '3.14'",
         "cyclopts>=5,<6",
