@@ -11,10 +11,10 @@ from ....schemas.options import AuditLimits
 from ...arrays import Flags, Floats, Ints
 from .columns import column, encode, joint_codes, largest_by, owners_of, ratio, sums_by
 from .norm import FEWEST_TEXTS, Norm
-from .symptoms import CUT_OFF, SYMPTOMS, UNFINISHED
+from .symptoms import SYMPTOMS
 
 FEWEST_SHOWING, FEWEST_TESTED, FEWEST_PIECES = 5, 20, 5
-LEAST_UNFINISHED, FREEDOM_OF_CHANCE = 0.7, 500
+FREEDOM_OF_CHANCE = 500
 SHORT_FILE = 40
 """A file of fewer texts may well be one list or one passage, so it needs a larger change."""
 TEXTS_ON_A_TOPIC = 100
@@ -129,8 +129,7 @@ class DriftTests:
         needed = np.maximum(np.maximum(needed, self._least()), np.where(IS_RATIO, farthest + 0.6 * needed, 0))
         sizes = tested.firm / needed
         sizes *= tested.means > np.maximum(farthest / LIKE_AN_OLD_FILE, weights @ self.accepted)
-        is_unfinished = (usual + tested.means)[:, SYMPTOMS.index(UNFINISHED)] >= LEAST_UNFINISHED
-        sizes[:, SYMPTOMS.index(CUT_OFF)] *= is_unfinished
+        sizes *= _meet(usual + tested.means, [one.presupposes for one in SYMPTOMS])
 
         showing = np.rint(tested.texts * (usual + tested.means))
         binomial = special.betainc(showing, tested.texts - showing + 1, (usual * known + 1) / (known + 2))
@@ -218,9 +217,14 @@ def _has_multiplied(tested: Means, usual: Floats, factors: Ints | int) -> Flags:
 
 
 def _is_backed(tested: Means) -> Flags:
-    measures, is_backed = [one.measure for one in SYMPTOMS], np.ones(tested.means.shape, bool)
-    for place, symptom in enumerate(SYMPTOMS):
-        if symptom.backed_by:
-            measure, least = symptom.backed_by
-            is_backed[:, place] = tested.means[:, measures.index(measure)] >= least
-    return is_backed
+    return _meet(tested.means, [one.backed_by for one in SYMPTOMS])
+
+
+def _meet(values: Floats, conditions: list[tuple[str, float] | None]) -> Flags:
+    """[sets, symptoms] Whether each symptom's condition, a measure and its least value, holds or is absent."""
+    measures, is_met = [one.measure for one in SYMPTOMS], np.ones(values.shape, bool)
+    for place, condition in enumerate(conditions):
+        if condition:
+            measure, least = condition
+            is_met[:, place] = values[:, measures.index(measure)] >= least
+    return is_met

@@ -63,26 +63,26 @@ class Words:
 
         "of the" is far commoner than "the of" until the words are shuffled. NaN for a text without such a pair.
         """
-        first, second, texts, usage = self._pairs
-        lead = usage.of(mix(first, second)) - 1 - usage.of(mix(second, first))
+        texts, uses, reversed_uses = self._pairs
+        lead = uses - 1 - reversed_uses
         reverse, either = (np.bincount(texts, flags, len(self._kept)) for flags in (lead < 0, lead != 0))
         return np.where(either > 0, ratio(reverse, either), np.nan)
 
     def stock_pairs(self, fewest: float) -> Floats:
         """The share of each text's pairs of words that so many neighbours have too. NaN for a text without a pair."""
-        first, second, texts, usage = self._pairs
-        stock, pairs = (
-            np.bincount(texts, flags, len(self._kept)) for flags in (usage.of(mix(first, second)) > fewest, None)
-        )
+        texts, uses, _ = self._pairs
+        stock, pairs = (np.bincount(texts, flags, len(self._kept)) for flags in (uses > fewest, None))
         return np.where(pairs > 0, ratio(stock, pairs), np.nan)
 
     @cached_property
-    def _pairs(self) -> tuple[Any, Any, Ints, "_Usage"]:
-        """The keys of each two words in a row, the text that they are in, and the usage of those pairs."""
+    def _pairs(self) -> tuple[Ints, Ints, Ints]:
+        """For each two words in a row: their text, and how many texts have them in this order and in reverse."""
         seconds = np.flatnonzero((self._texts[1:] == self._texts[:-1]) & self._follows_a_space[1:]) + 1
         seconds = seconds[self._keys[seconds - 1] != self._keys[seconds]]
         first, second, texts = self._keys[seconds - 1], self._keys[seconds], self._texts[seconds]
-        return first, second, texts, _Usage(mix(first, second), texts)
+        pairs = mix(first, second)
+        usage = _Usage(pairs, texts)
+        return texts, usage.of(pairs), usage.of(mix(second, first))
 
     def _key(self, words: Ints, offsets: Ints | int, lengths: Ints) -> Any:
         """A hash of a piece of each word, from its first eight bytes, its length and its stretch."""
