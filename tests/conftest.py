@@ -50,6 +50,12 @@ def command(cli, tiny_model, tmp_path):
     return partial(cli, "score", f"--model={tiny_model}", f"--output={tmp_path / 'run'}")
 
 
+@pytest.fixture
+def no_page(monkeypatch):
+    """Leaves an audit's report empty. Drawing it takes much of a night's time."""
+    monkeypatch.setattr("corpusppl.pipeline.gate._page", lambda *_: "")
+
+
 @pytest.fixture(scope="session")
 def s3_port(tmp_path_factory):
     with stores.s3_server(tmp_path_factory.mktemp("s3")) as port:

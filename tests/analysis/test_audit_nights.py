@@ -18,11 +18,6 @@ GARBLED = scored_rows(50, 99, bpb=2.5)
 
 
 @pytest.fixture
-def no_page(monkeypatch):
-    monkeypatch.setattr(gate, "_page", lambda *_: "")  # It takes much of a night's time.
-
-
-@pytest.fixture
 def nights(tmp_path, no_page):
     return Nights(tmp_path, FIRST)
 
@@ -216,7 +211,7 @@ def test_one_damaged_file_neither_blocks_nor_resets_the_series(night, no_page, t
         shutil.copytree(whole, second)
 
 
-def test_a_named_series_needs_no_audit_but_has_to_exist(night, command, tmp_path):
+def test_a_named_series_needs_no_audit_but_has_to_exist(night, no_page, command, tmp_path):
     night(1, audit=False)
     add_spam(tmp_path)
     flags = tmp_path / "in", "--group-by=lang", "--date=2026-01-02"

@@ -159,7 +159,7 @@ def test_a_few_conversations_have_their_markup_told_from_their_text(place, score
 
 
 @pytest.mark.parametrize(("then", "now"), [(0, 6), (6, 0)])
-def test_the_order_of_a_mixed_corpus_costs_neither_scores_nor_baseline(then, now, score_mixed, tmp_path):
+def test_the_order_of_a_mixed_corpus_costs_neither_scores_nor_baseline(then, now, score_mixed, no_page, tmp_path):
     template = score_mixed(then, "first").chat_template
     assert bool(template) == (then == 0)
     assert score_mixed(now, "audited", baseline=tmp_path / "first").chat_template == template

@@ -7,7 +7,9 @@ from corpusppl.pipeline.launch import dates
 from tests.support import corpora
 
 
-def test_the_crontab_through_first_failed_missed_and_backfilled_nights(tiny_model, tmp_path, monkeypatch, capsys):
+def test_the_crontab_through_first_failed_missed_and_backfilled_nights(
+    tiny_model, no_page, tmp_path, monkeypatch, capsys
+):
     line = (corpora.ROOT / "deploy/crontab").read_text().splitlines()[-1]
     line = line.replace("s3://", f"{tmp_path}/").replace("openai-community/gpt2", str(tiny_model))
     rows = corpora.records(20)
