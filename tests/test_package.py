@@ -5,8 +5,6 @@ import shutil
 import subprocess
 import sys
 
-import pytest
-
 from tests.support.installs import UV, copy_checkout, install_apart
 from tests.support.runs import Run, assert_equal_runs
 
@@ -16,24 +14,22 @@ def test_the_scorer_needs_no_beam_and_no_plumbing():
     subprocess.run([sys.executable, "-c", f"{hidden}; import corpusppl.transforms.inference.scorer"], check=True)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_beside_a_users_modules(source, tiny_model, corpus, plain_run, tmp_path):
+def test_an_installed_copy_runs_beside_a_users_modules(tiny_model, corpus, plain_run, tmp_path):
     def run(*command, **options):
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
 
+    def installed(env):
+        (packages,) = (tmp_path / env).glob("lib/*/site-packages")
+        paths = [*packages.glob("corpusppl/**/*.*"), *packages.glob("corpusppl-*/entry_points.txt")]
+        return {path.relative_to(packages): path.read_bytes() for path in paths}
+
     checkout, home = copy_checkout(tmp_path), tmp_path / "home"
-    if source == "wheel":
-        run(*UV, "build", "--python", sys.executable, cwd=checkout)  # by way of the source distribution
-        (requirement,) = checkout.glob("dist/*.whl")
-    else:
-        for step in (
-            ["init"],
-            ["add", "."],
-            ["-c", "user.name=t", "-c", "user.email=t@example.com", "commit", "-m", "t"],
-        ):
-            run("git", *step, cwd=checkout)
-        requirement = f"git+{checkout.as_uri()}"
-    python = install_apart(requirement, tmp_path / "env")
+    for step in (["init"], ["add", "."], ["-c", "user.name=t", "-c", "user.email=t@example.com", "commit", "-m", "t"]):
+        run("git", *step, cwd=checkout)
+    run(*UV, "build", "--python", sys.executable, cwd=checkout)  # by way of the source distribution
+    python = install_apart(*checkout.glob("dist/*.whl"), tmp_path / "env")
+    install_apart(f"git+{checkout.as_uri()}", tmp_path / "from-git")
+    assert installed("from-git") == installed("env")
     shutil.rmtree(checkout)
 
     home.mkdir()
