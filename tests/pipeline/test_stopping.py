@@ -16,7 +16,7 @@ from tests.support import corpora
 from tests.support.runs import start_process
 
 LOST = ConnectionError("no route")
-LIBRARY_CALL = "import sys, corpusppl.pipeline as p; p.score(sys.argv[1], model=sys.argv[2], output=sys.argv[3])"
+LIBRARY_CALL = "import corpusppl.pipeline as p; p.score({!r}, model={!r}, output={!r}, reuse={!r}, device='cpu')"
 
 
 class RemoteJob:
@@ -139,10 +139,13 @@ def test_signals_do_not_cut_the_clean_up_short(first, launch_remotely, tmp_path,
 
 
 @pytest.mark.parametrize("caller", ["command", "library"])
-def test_sigterm_leaves_no_working_files(caller, tiny_model, tmp_path):
+def test_sigterm_leaves_no_working_files(caller, tiny_model, plain_run, tmp_path):
+    """The reused run knows the model, so the launcher need not import torch."""
     path, run = corpora.write_jsonl(tmp_path / "a.jsonl", corpora.records(6000)), tmp_path / "run"
     command = ["-m", "corpusppl.pipeline", "score", path, "--model", tiny_model, "--output", run, "--no-text"]
-    arguments = command if caller == "command" else ["-c", LIBRARY_CALL, path, tiny_model, run]
+    command += ["--reuse", plain_run.location, "--device=cpu"]
+    call = LIBRARY_CALL.format(*map(str, [path, tiny_model, run, plain_run.location]))
+    arguments = command if caller == "command" else ["-c", call]
     process = start_process([sys.executable, *arguments])
     while not any(run.glob("_work/*/*.task")):
         assert process.poll() is None, process.communicate()
