@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Beam's Google libraries slow every import of it, so the clusters' tests have an environment of their own.
 CLUSTERS := $(VENV)-clusters
+IN_PARALLEL := --numprocesses 2 --dist worksteal
+# The tests start many processes, each of which would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-guides test-inductor test-lowest test-spark test-dataflow lint lint-deploy benchmark pins
 
@@ -10,7 +13,7 @@ demo: $(VENV)/.installed
 	$(BIN)/corpusppl score examples/corpus.jsonl --model distilbert/distilgpt2 --group-by domain --output runs/demo --overwrite
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest $(IN_PARALLEL)
 
 test-guides: $(VENV)/.installed-dev
 	$(BIN)/pytest tests/guides
@@ -20,7 +23,7 @@ test-lowest: | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)-lowest
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV)-lowest/bin/python --resolution lowest-direct \
 		--editable '.[s3,gcs,dev]'
-	$(VENV)-lowest/bin/pytest --numprocesses 2
+	$(VENV)-lowest/bin/pytest $(IN_PARALLEL)
 
 test-inductor: $(VENV)/.installed-dev
 	$(BIN)/pytest tests/inductor

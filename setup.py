@@ -80,7 +80,7 @@ setup(
             "playwright>=1.66,<2",
             "psutil>=7,<8",
             "pytest>=9.2,<10",
-            "pytest-xdist>=3,<4",
+            "pytest-xdist>=3.2.1,<4",
             "ruff>=0.17.8,<0.18",
             "uv>=0.14",
         ],

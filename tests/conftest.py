@@ -1,3 +1,4 @@
+import gc
 import os
 import uuid
 from functools import partial
@@ -8,16 +9,25 @@ from hypothesis import HealthCheck, settings
 # Before any cloud client is imported: tests reach nothing but loopback and the model hub.
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true", DO_NOT_TRACK="1")
 os.environ.update(GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false", HF_HUB_DISABLE_PROGRESS_BARS="1")
+# By default torch's and numpy's idle threads spin, on a core that the other test process needs.
+os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_NUM_THREADS="1")
 
 import fsspec
 import s3fs
 
 from corpusppl import pipeline
 from corpusppl.pipeline.cli import main
-from tests.support import corpora, models, runs, stores
+from tests.support import beam_caches, corpora, models, runs, stores
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+beam_caches.install()
+gc.set_threshold(200_000, 50, 50)  # as the command does
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest go first, so that both processes end together. One process then has S3, which is slow to start."""
+    items.sort(key=lambda item: ("s3_port" not in item.fixturenames, item.path.parent.name != "store"))
 
 
 @pytest.fixture(scope="session")
