@@ -62,14 +62,14 @@ $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
 
-INSTALL = $(BIN)/uv pip install --quiet --compile-bytecode --python $(@D)/bin/python --editable
+INSTALL = $(BIN)/uv pip install --quiet --python $(@D)/bin/python --editable
 
 $(VENV)/.installed: setup.py | $(BIN)/uv
-	$(INSTALL) .
+	$(INSTALL) . --compile-bytecode
 	touch $@
 
 $(VENV)/.installed-%: setup.py | $(BIN)/uv
-	$(INSTALL) '.[s3,gcs,$*]'
+	$(INSTALL) '.[s3,gcs,$*]' --compile-bytecode
 	touch $@
 
 $(CLUSTERS)/.installed: setup.py | $(BIN)/uv
