@@ -1,8 +1,11 @@
 """Cut the records of input files into parts, and gather small parts into tasks."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from .arrays import Ints, offsets_of
 from .read.documents import Document, Rejected
 
 # What a record counts for beyond its text, so that a part of empty or rejected records is bounded too.
@@ -67,3 +70,16 @@ def gather_tasks(parts: Iterable[Rows], part_bytes: int) -> Iterator[list[Rows]]
             task, size, records = [], 0, 0
     if task:
         yield task
+
+
+def reject_rows(
+    sizes: Sequence[int], rejected: Sequence[list[Rejected]], dropped: dict[int, Rejected]
+) -> tuple[Ints, list[list[Rejected]]]:
+    """Move the `dropped` rows of a task to the `rejected` records of their parts, which had `sizes` documents.
+
+    Gives the parts' bounds among the rows that are left, and each part's rejected records.
+    """
+    bounds, rejected = offsets_of(np.array(sizes)), [list(rows) for rows in rejected]
+    for row, rejection in dropped.items():
+        rejected[bounds.searchsorted(row, "right") - 1].append(rejection)
+    return bounds - np.searchsorted(sorted(dropped), bounds), rejected

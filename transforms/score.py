@@ -5,10 +5,9 @@ import threading
 from collections.abc import Iterable
 from functools import partial
 
-import numpy as np
-
 from ..schemas.errors import RunError
 from .arrays import offsets_of
+from .cut import reject_rows
 from .job import Job, Outcome, Task
 from .model.devices import local_gpus
 from .model.process import keep_freed_memory, run_and_free
@@ -56,16 +55,11 @@ def _score_task(task: Task, matches: Iterable[Scored], job: Job) -> Outcome:
         source, record, reason = next(iter(unscorable.values()))
         raise RunError(f"more records are bad than --max-rejected allows: {reason} ({source}, record {record})")
 
-    sizes = np.array([record.documents for record in task.parts.values()])
-    part_of_row = np.repeat(np.arange(len(sizes)), sizes)
-    for row, rejection in unscorable.items():
-        rejected[part_of_row[row]].append(rejection)
-        sizes[part_of_row[row]] -= 1
+    rows, rejected = reject_rows([record.documents for record in task.parts.values()], rejected, unscorable)
     scores = scores.without(list(unscorable))
 
     outcome, parts, backends = Outcome(), [], sorted(scores.backends)
     documents, tokens = scores.documents_table(), scores.tokens_table()
-    rows = offsets_of(sizes)
     places, is_computed = offsets_of(scores.counts)[rows], scores.scored & ~scores.reused
     for index, name in enumerate(task.parts):
         own_rows, own_tokens = slice(*rows[index : index + 2]), slice(*places[index : index + 2])

@@ -1,21 +1,18 @@
 """Read the files that have changed, tokenize them, and put them in the run's working folder."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-import numpy as np
 import pyarrow.compute as pc
 
 from ..schemas.manifest import FileRecord
-from .arrays import offsets_of
 from .carry import find_carried
-from .cut import Rows, cut_parts, gather_tasks
+from .cut import Rows, cut_parts, gather_tasks, reject_rows
 from .job import Job, Shard, Staged, Task
 from .model.process import keep_freed_memory, run_and_free
 from .read.documents import Document, Rejected, documents_table, read_documents
-from .read.files import Contents, InputFile, Opener, checksum_of, open_inputs
+from .read.files import InputFile, KeptBytes, Opener, checksum_of, open_inputs
 from .store.parts import describe_part
 from .store.work import store_task
 from .token_scores import tokenize_documents
@@ -24,7 +21,7 @@ HUGE_DOCUMENT_BYTES = 4 << 20
 
 
 def stage_shard(shard: Shard, job: Job) -> Staged:
-    staged, checksums, kept = Staged(), {}, Contents()
+    staged, checksums, kept = Staged(), {}, KeptBytes()
     for file in shard.files:
         with staged.tally.noting_a_broken_file():
             checksums[file.source] = checksum_of(file, job.inputs, kept=kept)
@@ -77,23 +74,19 @@ def _ends_in_a_huge_document(task: list[Rows]) -> bool:
 def _stage_task(parts: list[Rows], job: Job) -> Task:
     job.launch.require_newest()
     read = documents_table([document for part in parts for document in part.documents])
-    read_counts = np.array([len(part.documents) for part in parts])
     documents, tokenless = tokenize_documents(read, job.scorer)
     if not job.metadata.text_stored:
         documents = documents.drop_columns("text")
 
-    rejected, part_of_row = defaultdict(list), np.repeat(np.arange(len(parts)), read_counts)
-    for row, rejection in tokenless.items():
-        rejected[part_of_row[row]].append(rejection)
-    bounds = offsets_of(read_counts - [len(rejected[place]) for place in range(len(parts))])
-    rejected_rows = [part.rejected + rejected[place] for place, part in enumerate(parts)]
+    sizes = [len(part.documents) for part in parts]
+    bounds, rejected = reject_rows(sizes, [part.rejected for part in parts], tokenless)
     records = {}
     for place, part in enumerate(parts):
         first = part.documents[0] if part.documents else part.rejected[0]
-        record = describe_part(documents[bounds[place] : bounds[place + 1]], rejected_rows[place])
+        record = describe_part(documents[bounds[place] : bounds[place + 1]], rejected[place])
         records[job.name_part([first.source, first.record])] = record
 
     counts = pc.list_value_length(documents["token_ids"]).to_numpy()
     task = Task(records, len(documents), int(counts.sum()), int(counts.max(initial=0)))
-    store_task(job.launch, task, documents, rejected_rows)
+    store_task(job.launch, task, documents, rejected)
     return task

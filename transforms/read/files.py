@@ -47,12 +47,12 @@ class InputFile(NamedTuple):
     """Its folder, relative to its INPUT. With several INPUTs, the name of the INPUT's own folder comes first."""
 
 
-Contents = dict[str, bytes]
+KeptBytes = dict[str, bytes]
 """Small files that have been read already, by their source."""
 
 
 def open_inputs(
-    files: Sequence[InputFile], inputs: Sequence[str], kept: Contents | None = None
+    files: Sequence[InputFile], inputs: Sequence[str], kept: KeptBytes | None = None
 ) -> Iterator[tuple[InputFile, Opener]]:
     """Each file with a way to open it. Small remote files are fetched ahead, since their cost is latency."""
     clients = {number: connect(inputs[number]) for number in {file.input for file in files}}
@@ -74,7 +74,7 @@ def open_inputs(
     pool.shutdown(wait=False)
 
 
-def checksum_of(file: InputFile, inputs: Sequence[str], like: str = "", kept: Contents | None = None) -> str:
+def checksum_of(file: InputFile, inputs: Sequence[str], like: str = "", kept: KeptBytes | None = None) -> str:
     """The store's own checksum of the file, or else a hash of its stored bytes. If it can, of the kind of `like`.
 
     A small file that has to be read for this is added to `kept`.
