@@ -44,8 +44,9 @@ class _Piece(NamedTuple):
 class Profile:
     """Tables merge to the same result in any order, and totals do so up to the rounding of a float64 sum."""
 
-    def __init__(self, *pieces: _Piece) -> None:
+    def __init__(self, *pieces: _Piece, encoded: bytes | None = None) -> None:
         self._pieces = list(pieces)
+        self._encoded = encoded  # kept, because Beam pickles an element at each step to estimate its size
 
     @classmethod
     def of(cls, documents: pa.Table, tokens: pa.Table, part: str) -> Self:
@@ -55,6 +56,8 @@ class Profile:
         return cls(_Piece(GroupSums.of(documents, rows.groupings), columns))
 
     def add(self, other: "Profile") -> None:
+        if other._pieces:
+            self._encoded = None if self._pieces else other._encoded
         self._pieces += other._pieces
         if len(self._pieces) > MERGED_AT_ONCE:
             self._merged()
@@ -87,6 +90,10 @@ class Profile:
         return _tables([column.astype(np.int64, copy=False) for column in self._merged().columns])
 
     def to_bytes(self) -> bytes:
+        self._encoded = self._encoded or self._encode()
+        return self._encoded
+
+    def _encode(self) -> bytes:
         groups, columns = self._merged()
         columns = [column.astype(_narrowest(column)) for column in columns]
         layout = {name: (column.dtype.str, len(column)) for name, column in zip(COLUMNS, columns, strict=True)}
@@ -107,7 +114,7 @@ class Profile:
             columns[name] = np.frombuffer(body, dtype, length, offset)
             offset += columns[name].nbytes
         sums = np.frombuffer(body, "<f8", offset=offset).reshape(-1, len(fields(Sums)))
-        return cls(_Piece(GroupSums(header["groups"], sums), [columns[name] for name in COLUMNS]))
+        return cls(_Piece(GroupSums(header["groups"], sums), [columns[name] for name in COLUMNS]), encoded=content)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Profile.from_bytes, (self.to_bytes(),)

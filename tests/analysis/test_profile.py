@@ -115,3 +115,12 @@ def test_damage_is_noticed(parts):
     for damaged in (b"", content[:-1], content[:99] + bytes([content[99] ^ 1]) + content[100:]):
         with pytest.raises(ValueError, match="checksum"):
             Profile.from_bytes(damaged)
+
+
+def test_the_bytes_of_a_profile_follow_what_is_added_to_it(parts):
+    first, second = (Profile.of(*part, "") for part in parts[:2])
+    whole, counts = Profile(), []
+    for added in (Profile(), Profile.from_bytes(first.to_bytes()), Profile(), second):
+        whole.add(added)
+        counts.append(Profile.from_bytes(whole.to_bytes()).total.documents)
+    assert counts == [0, 25, 25, 50]
