@@ -45,8 +45,10 @@ PARQUET_CODECS = (".snappy", ".brotli", ".lz4")
 def split_name(name: str) -> tuple[str, str | None]:
     """A file's extension in lower case, and the compression suffix that follows it, if any."""
     stem, extension = _split_suffix(name.rpartition("/")[2].lower())
+    if extension not in COMPRESSIONS and extension not in PARQUET_CODECS:
+        return extension, None
     inner = _split_suffix(stem)[1]
-    is_compression = extension in COMPRESSIONS or (extension in PARQUET_CODECS and EXTENSIONS.get(inner) == "parquet")
+    is_compression = extension in COMPRESSIONS or EXTENSIONS.get(inner) == "parquet"
     return (inner, extension) if is_compression else (extension, None)
 
 

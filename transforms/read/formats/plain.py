@@ -1,5 +1,6 @@
 """Text files: one document for each file, or for each line."""
 
+import io
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,10 +12,13 @@ USUAL_CHARACTERS = 1 << 16
 
 
 def read_whole(file: Any, options: ReadOptions) -> Iterator[Record]:
-    stream = streams.decoded(file, options.encoding)
-    text = stream.read(USUAL_CHARACTERS)
-    if len(text) == USUAL_CHARACTERS:  # read(n) allocates n bytes, so ask for the limit only if the file is large
-        text += stream.read(MAX_DOCUMENT_BYTES + 1 - len(text))
+    if type(file) is io.BytesIO and options.encoding == "utf-8":  # a small file, which is in memory already
+        text = streams.decoded_utf8(file.read())
+    else:
+        stream = streams.decoded(file, options.encoding)
+        text = stream.read(USUAL_CHARACTERS)
+        if len(text) == USUAL_CHARACTERS:  # read(n) allocates n bytes, so ask for the limit only if the file is large
+            text += stream.read(MAX_DOCUMENT_BYTES + 1 - len(text))
     yield _record(text, options)
 
 

@@ -108,6 +108,11 @@ def decoded(file: Any, encoding: str) -> io.TextIOWrapper:
     return io.TextIOWrapper(file, encoding, errors="surrogateescape")
 
 
+def decoded_utf8(content: bytes) -> str:
+    """The text that `decoded` gives, which takes longer to set up than a small file takes to decode."""
+    return content.removeprefix(BOM_UTF8).decode(errors="surrogateescape").replace("\r\n", "\n").replace("\r", "\n")
+
+
 def is_decodable(text: str) -> bool:
     try:
         return text.isascii() or bool(text.encode())
