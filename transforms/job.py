@@ -64,10 +64,9 @@ class EarlierFiles:
 
 
 @dataclass
-class Shard(_Bulky):
+class Shard:
     """Input files that one worker stages."""
 
-    packed = ("earlier",)
     files: list[InputFile]
     earlier: list[EarlierFiles]
 

@@ -10,11 +10,11 @@ from apache_beam.pvalue import PCollection
 
 from . import reuse
 from .carry import carried_batches, carry_parts
-from .job import CarriedBatch, EarlierPart, Job, Outcome, Plan, Shard, Staged, Task
+from .job import CarriedBatch, EarlierPart, Job, Outcome, Plan, Staged, Task
 from .plan import commit_plan
 from .score import score_task
 from .stage import stage_shard
-from .store.work import load_shards
+from .store.work import decode_shard, load_shards
 from .summarize import summarize
 
 # The first level of a merge takes this many neighbours in a numbered list.
@@ -138,9 +138,9 @@ class Summarize(JobStep):
         return outcomes | MergeAll(Outcome) | "Write" >> beam.Map(summarize, self.job)
 
 
-def _stage(dealt: Dealt[Shard], job: Job) -> Keyed[Staged]:
+def _stage(dealt: Dealt[bytes], job: Job) -> Keyed[Staged]:
     number, (shard,) = dealt
-    return number // MERGED_TOGETHER, stage_shard(shard, job)
+    return number // MERGED_TOGETHER, stage_shard(decode_shard(shard), job)
 
 
 def _carry(dealt: Dealt[CarriedBatch], job: Job) -> Keyed[Outcome]:

@@ -23,7 +23,7 @@ from corpusppl.transforms.score import score_task
 from corpusppl.transforms.stage import stage_shard
 from corpusppl.transforms.store.launch import Launch
 from corpusppl.transforms.store.storage import Folder
-from corpusppl.transforms.store.work import load_shards
+from corpusppl.transforms.store.work import decode_shard, load_shards
 from corpusppl.transforms.summarize import summarize
 from tests.support import corpora, models
 from tests.support.life_cycle import CHANGES, at_request
@@ -257,7 +257,7 @@ def test_steps_that_are_repeated_late_harm_nothing(score, tmp_path, monkeypatch)
         score(tmp_path / "in", output=tmp_path / "run")
     job, plan, expected = steps["job"], steps["plan"], Run(tmp_path / "run")
 
-    assert commit_plan(stage_shard(*load_shards(job.launch), job), job) == Plan([], [], [])
+    assert commit_plan(stage_shard(decode_shard(*load_shards(job.launch)), job), job) == Plan([], [], [])
     outcome = carry_parts(*carried_batches(plan), job)
     outcome.add(score_task(*plan.tasks, [], job))
     assert outcome.parts == job.launch.run.manifest().parts

@@ -15,7 +15,7 @@ from ..job import EarlierPart, Shard, Task
 from ..read.documents import Rejected
 from .launch import Launch
 
-SHARDS, EARLIER = "shards.json.gz", "earlier.json.gz"
+SHARDS, EARLIER = "shards.jsonl.gz", "earlier.json.gz"
 HASH_BYTES = 8
 
 
@@ -31,13 +31,27 @@ class EarlierScores:
 
 def store_listing(launch: Launch, shards: list[Shard], earlier: EarlierScores) -> None:
     """The listing travels through storage, which keeps the graph small however many files there are."""
-    for name, value in ((SHARDS, shards), (EARLIER, earlier)):
-        # Unlike msgspec, the json module can write the name of a file that is not valid UTF-8.
-        launch.put_work(name, gzip.compress(json.dumps(msgspec.to_builtins(value)).encode(), 1))
+    launch.put_work(SHARDS, gzip.compress(b"\n".join(map(_encode_shard, shards)), 1))
+    launch.put_work(EARLIER, gzip.compress(msgspec.json.encode(earlier), 1))
 
 
-def load_shards(launch: Launch) -> list[Shard]:
-    return msgspec.convert(json.loads(gzip.decompress(launch.get_work(SHARDS))), list[Shard])
+def load_shards(launch: Launch) -> list[bytes]:
+    """They stay encoded on their way to the workers, since Beam would pickle their records at every step."""
+    return gzip.decompress(launch.get_work(SHARDS)).split(b"\n")
+
+
+def _encode_shard(shard: Shard) -> bytes:
+    try:
+        return msgspec.json.encode(shard)
+    except UnicodeEncodeError:  # only the slower json module takes a file's name that is not valid UTF-8
+        return json.dumps(msgspec.to_builtins(shard)).encode()
+
+
+def decode_shard(line: bytes) -> Shard:
+    try:
+        return msgspec.json.decode(line, type=Shard)
+    except msgspec.DecodeError:
+        return msgspec.convert(json.loads(line), Shard)
 
 
 def load_earlier_scores(launch: Launch) -> EarlierScores:
