@@ -14,6 +14,7 @@ from .read.files import InputFile
 from .score import published_outcome
 from .store.parts import build_part, is_intact, read_published, report_damage
 from .store.run_folder import MANIFEST, PART_FOLDERS, PROFILES, part_file
+from .store.turns import taking_turns
 
 PARTS_CARRIED_TOGETHER = 256
 # One worker reads the profiles of the parts that leave. Beyond this many, all workers read those of the others.
@@ -108,7 +109,8 @@ def carry_parts(batch: CarriedBatch, job: Job) -> Outcome:
     if copied or trimmed:
         files = [part_file(folder, part.new_name(job)) for part in copied + trimmed for folder in part.record.checksums]
         with launch.adding_parts(files):
-            launch.run.map(copy, copied)
+            with taking_turns():
+                launch.run.map(copy, copied)
             for part in trimmed:
                 outcome.add(published_outcome(launch.run, part.new_name(job)) or _trim(part, job))
     outcome.add(Outcome(parts={part.name: part.record for part in whole}, parts_carried=len(whole)))

@@ -1,5 +1,6 @@
 """Read the files that have changed, tokenize them, and put them in the run's working folder."""
 
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -14,21 +15,24 @@ from .model.process import keep_freed_memory, run_and_free
 from .read.documents import Document, Rejected, documents_table, read_documents
 from .read.files import InputFile, KeptBytes, Opener, checksum_of, open_inputs
 from .store.parts import describe_part
+from .store.turns import taking_turns
 from .store.work import store_task
 from .token_scores import tokenize_documents
 
 HUGE_DOCUMENT_BYTES = 4 << 20
+_huge_turn = threading.Lock()
 
 
 def stage_shard(shard: Shard, job: Job) -> Staged:
     staged, checksums, kept = Staged(), {}, KeptBytes()
-    for file in shard.files:
-        with staged.tally.noting_a_broken_file():
-            checksums[file.source] = checksum_of(file, job.inputs, kept=kept)
-    files = [file for file in shard.files if file.source in checksums]
-    for earlier in shard.earlier:
-        staged.add(find_carried(files, checksums, earlier, job))
-        files = [file for file in files if file.source not in staged.files]
+    with taking_turns():
+        for file in shard.files:
+            with staged.tally.noting_a_broken_file():
+                checksums[file.source] = checksum_of(file, job.inputs, kept=kept)
+        files = [file for file in shard.files if file.source in checksums]
+        for earlier in shard.earlier:
+            staged.add(find_carried(files, checksums, earlier, job))
+            files = [file for file in files if file.source not in staged.files]
     if not files:
         return staged
 
@@ -38,8 +42,8 @@ def stage_shard(shard: Shard, job: Job) -> Staged:
     for parts in _read_ahead(gather_tasks(cut_parts(records, part_bytes), part_bytes)):
         for place, name in enumerate(job.reading.group_by):
             staged.tally.add_groups(name, {row.groups[place][1] for part in parts for row in part.documents})
-        stage = partial(_stage_task, parts, job)
-        staged.tasks.append(run_and_free(stage) if _ends_in_a_huge_document(parts) else stage())
+        stage = _stage_huge_task if _ends_in_a_huge_document(parts) else _stage_task
+        staged.tasks.append(stage(parts, job))
     return staged
 
 
@@ -69,6 +73,12 @@ def _read_ahead(tasks: Iterator[list[Rows]]) -> Iterator[list[Rows]]:
 def _ends_in_a_huge_document(task: list[Rows]) -> bool:
     """A document that is larger than a part always ends its task."""
     return any(len(document.text) > HUGE_DOCUMENT_BYTES for document in task[-1].documents[-1:])
+
+
+def _stage_huge_task(parts: list[Rows], job: Job) -> Task:
+    """One at a time, so that many need no more memory than one."""
+    with _huge_turn:
+        return run_and_free(partial(_stage_task, parts, job))
 
 
 def _stage_task(parts: list[Rows], job: Job) -> Task:
