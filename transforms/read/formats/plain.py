@@ -12,8 +12,8 @@ USUAL_CHARACTERS = 1 << 16
 
 
 def read_whole(file: Any, options: ReadOptions) -> Iterator[Record]:
-    if type(file) is io.BytesIO and options.encoding == "utf-8":  # a small file, which is in memory already
-        text = streams.decoded_utf8(file.read())
+    if type(file) is io.BytesIO and options.encoding == "utf-8" and len(file.getvalue()) < USUAL_CHARACTERS:
+        text = streams.decoded_utf8(file.getvalue())
     else:
         stream = streams.decoded(file, options.encoding)
         text = stream.read(USUAL_CHARACTERS)
