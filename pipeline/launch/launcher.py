@@ -48,6 +48,7 @@ def launch(given: LaunchOptions, *, wait: bool) -> tuple[Job, Any]:
         raise UsageError("submit() is for Dataflow with --no_wait_until_finish or a template, and score() for all else")
     listing = listing or find_input(options)
     job = runner.configure(prepare_job(options, listing, local=runner.is_local))
+    listing.first_documents.clear()  # they have served, and may be huge
     runner.check(path_of_unnamed_base(options, job))
     pipeline = runner.new_pipeline()
     gate = None
