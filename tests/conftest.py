@@ -27,7 +27,12 @@ gc.set_threshold(200_000, 50, 50)  # as the command does
 
 def pytest_collection_modifyitems(items):
     """The slowest go first, so that both processes end together. One process then has S3, which is slow to start."""
-    items.sort(key=lambda item: ("s3_port" not in item.fixturenames, item.path.parent.name != "store"))
+
+    def needs_s3(item):
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        return "s3_port" in item.fixturenames or any(isinstance(one, str) and one == "s3" for one in parameters)
+
+    items.sort(key=lambda item: (not needs_s3(item), item.path.parent.name != "store"))
 
 
 @pytest.fixture(scope="session")
