@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import fsspec
 import pytest
+from apache_beam.options.pipeline_options import GoogleCloudOptions
 from apache_beam.portability.api import beam_runner_api_pb2
 from apache_beam.runners.dataflow import dataflow_runner
 from apache_beam.runners.dataflow.internal import apiclient
@@ -189,6 +190,8 @@ def test_a_lost_connection_leaves_a_healthy_job_its_files(job, monkeypatch):
 
     monkeypatch.setattr(dataflow_runner.DataflowRunner, "run_pipeline", start)
     monkeypatch.setattr(dataflow_runner, "time", SimpleNamespace(sleep=lambda _: None))
+    # For this warning alone, Beam would spend twenty seconds looking for credentials.
+    monkeypatch.setattr(GoogleCloudOptions, "_warn_if_soft_delete_policy_enabled", lambda *_: None)
     monkeypatch.setattr(execution, "SECONDS_BETWEEN_POLLS", 0.01)
     monkeypatch.setattr(threading, "excepthook", lambda _: None)  # Beam's polling thread dies of the error.
     _, result = launch(LaunchOptions(**job, beam_args=[*CLOUD, f"--sdk_container_image={IMAGE}"]), wait=True)
