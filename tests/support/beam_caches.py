@@ -1,4 +1,4 @@
-"""The tests launch hundreds of tiny jobs, and a third of the time of each goes to work that Beam repeats."""
+"""The tests launch hundreds of tiny jobs, and a quarter of the time of each goes to work that Beam repeats."""
 
 import bz2
 from functools import lru_cache
