@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ..schemas.errors import CorpuspplError, UsageError, first_line
 from ..schemas.option_types import P, Result, takes
 from ..schemas.options import LaunchOptions
+from ..transforms.model.process import rare_garbage_collections
 from .analyze import read_summary
 
 if TYPE_CHECKING:
@@ -72,6 +73,7 @@ def submit(options: LaunchOptions) -> "PipelineResult":
 
 
 @takes(LaunchOptions)
+@rare_garbage_collections()
 def estimate(options: LaunchOptions) -> "Estimate":
     """What `score` would have to do with the same arguments."""
     from .launch.dry_run import dry_run

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from ..schemas.errors import UsageError
 from ..schemas.option_types import method_takes
 from ..schemas.options import FieldOptions, ModelOptions, ScoreDocumentsOptions
+from ..transforms.model.process import rare_garbage_collections
 
 if TYPE_CHECKING:
     from .scored_texts import ScoredTexts
@@ -20,6 +21,7 @@ class TextScorer:
     """
 
     @method_takes(ScoreDocumentsOptions)
+    @rare_garbage_collections()
     def __init__(self, options: ScoreDocumentsOptions) -> None:
         """Load `model`. It is freed by `close`, or once nothing refers to the scorer."""
         from ..transforms.model.cache import cached_scorer, release_model

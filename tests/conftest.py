@@ -17,12 +17,13 @@ import s3fs
 
 from corpusppl import pipeline
 from corpusppl.pipeline.cli import main
+from corpusppl.transforms.model.process import RARE_COLLECTIONS
 from tests.support import beam_caches, corpora, models, runs, stores
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 beam_caches.install()
-gc.set_threshold(200_000, 50, 50)  # as the command does
+gc.set_threshold(*RARE_COLLECTIONS)  # as in the command
 
 
 def pytest_collection_modifyitems(items):

@@ -1,6 +1,5 @@
 """The command line. It imports nothing slow until the arguments are understood."""
 
-import gc
 import logging
 import os
 import sys
@@ -10,7 +9,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from ...schemas.errors import CorpuspplError
-from ...transforms.model.process import tune_process_memory
+from ...transforms.model.process import rare_garbage_collections, tune_process_memory
 from ..runners.beam_internals import cause
 from ..signals import Terminated, orderly_stop
 from .arguments import parse
@@ -72,10 +71,9 @@ def run() -> NoReturn:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # cron's locale may be ASCII
     # Beam's threads die with a traceback when they lose their connection, which the launcher rides out.
     threading.excepthook = lambda failure: logging.getLogger("threading").error("", exc_info=failure.exc_value)
-    # Importing torch, transformers and Beam makes a million objects. By default they are collected again and again.
-    gc.set_threshold(200_000, 50, 50)
     tune_process_memory()
-    code = main(sys.argv[1:])
+    with rare_garbage_collections():
+        code = main(sys.argv[1:])
     with suppress(BrokenPipeError):
         sys.stdout.flush()
     sys.stderr.flush()

@@ -1,14 +1,13 @@
 """The launch of a scoring job, from its options to a finished run."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 from ...schemas.errors import UsageError
 from ...schemas.options import LaunchOptions
 from ...transforms.job import Job
 from ...transforms.model.cache import release_model
+from ...transforms.model.process import rare_garbage_collections
 from ...transforms.store.work import store_listing
 from ..render.terminal.progress_bar import progress_bar
 from ..runners.beam_internals import callers_logging_kept
@@ -17,17 +16,6 @@ from .dates import resolve_dates
 from .earlier import survey
 from .preview import find_input
 from .settings import prepare_job
-
-
-@contextmanager
-def rare_garbage_collections() -> Iterator[None]:
-    """torch, transformers and Beam hold a million objects, which Python by default searches again and again."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(200_000, 50, 50)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
 
 
 @rare_garbage_collections()

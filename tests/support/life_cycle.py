@@ -23,6 +23,7 @@ import pytest
 
 from corpusppl import pipeline
 from corpusppl.schemas.errors import RunError, UsageError
+from corpusppl.transforms.model.process import RARE_COLLECTIONS
 from corpusppl.transforms.store.storage import Folder
 from corpusppl.transforms.token_scores import TokenScores
 from tests.support import corpora, models
@@ -258,7 +259,7 @@ def live(folder, model, seed, steps):
 
 
 def main(faults, first_seed=0):
-    gc.set_threshold(200_000, 50, 50)
+    gc.set_threshold(*RARE_COLLECTIONS)
     logging.disable()
     counts = Counter()
     with tempfile.TemporaryDirectory() as name:

@@ -1,18 +1,33 @@
-"""How the process keeps freed memory, and gives it back."""
+"""How the process collects garbage, keeps freed memory, and gives it back."""
 
 import ctypes
+import gc
 import os
 import platform
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 Result = TypeVar("Result")
 
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3  # from glibc's malloc.h
+RARE_COLLECTIONS = 200_000, 50, 50
 
 _is_tuned = threading.Event()
+
+
+@contextmanager
+def rare_garbage_collections() -> Iterator[None]:
+    """torch, transformers and Beam hold a million objects, which Python by default searches again and again."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(*RARE_COLLECTIONS)
+    try:
+        yield
+    finally:
+        if thresholds != RARE_COLLECTIONS:  # else another call changed them first, and puts them back
+            gc.set_threshold(*thresholds)
 
 
 def tune_process_memory() -> None:
