@@ -77,6 +77,7 @@ setup(
             "import-linter>=2,<3",
             "moto[server]>=5,<6",
             "mypy>=2.5,<2.6",
+            "pandas>=2.2.3,<4",
             "playwright>=1.66,<2",
             "psutil>=7,<8",
             "pytest>=9.2,<10",
