@@ -1,4 +1,5 @@
-PYTHON ?= python3
+PYTHON_VERSION := $(shell cat .python-version)
+PYTHON ?= python$(PYTHON_VERSION)
 VENV ?= .venv
 BIN := $(VENV)/bin
 # Beam's Google libraries slow every import of it, so the clusters' tests have an environment of their own.
@@ -54,7 +55,8 @@ benchmark: $(VENV)/.installed-benchmarks
 
 # The container image's versions.
 pins: | $(BIN)/uv
-	$(BIN)/uv pip compile --quiet --no-header --no-annotate --python-version 3.11 --python-platform x86_64-manylinux_2_36 \
+	$(BIN)/uv pip compile --quiet --no-header --no-annotate --upgrade \
+		--python-version $(PYTHON_VERSION) --python-platform x86_64-manylinux_2_40 \
 		--extra adapters --extra dataflow --extra quantized --extra s3 --output-file deploy/requirements.txt setup.py
 
 # uv installs torch's gigabytes many times as fast as pip.

@@ -22,7 +22,7 @@ setup(
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",
-    python_requires=">=3.11",
+    python_requires=">=3.14",
     packages=list(PACKAGES),
     package_dir=PACKAGES,
     package_data={"": ["py.typed", "*.jinja", "*.css", "*.txt"]},
@@ -35,21 +35,20 @@ setup(
     install_requires=[
         "aiohttp>=3.14.4,<4",  # after a lost connection, earlier ones repeat an upload without its body
         "apache-beam>=2.76,<2.80",  # 2.67 to 2.75 leak memory after a bundle's error
-        "backports.zstd>=1,<2; python_version < '3.14'",
         "cyclopts>=5,<6",
-        "duckdb>=1.4,<3",
+        "duckdb>=1.4.2,<3",
         "fasteners>=0.19,<1",
         "filelock>=3.16,<5",
         "fsspec>=2026.1",
         "huggingface-hub>=2.4,<3",
         "jinja2>=3.1.6,<4",
-        "matplotlib>=3.9,<4",
+        "matplotlib>=3.10.5,<4",
         "msgspec>=0.21,<1",
-        "numpy>=2.1,<3",
+        "numpy>=2.3.2,<3",
         "pyarrow>=24,<27",
         "pydantic>=2.12,<3",
         "rich>=14.3,<16",
-        "scipy>=1.14,<2",
+        "scipy>=1.16.1,<2",
         "sentencepiece>=0.2.1,<0.3",
         "tenacity>=8.3,<10",
         "tiktoken>=0.12,<1",
@@ -58,7 +57,7 @@ setup(
         "tqdm>=4.66,<5",
         "transformers>=5.27,<5.28",  # 5.17 converts SentencePiece files wrongly
         "warcio>=1.7.5,<2",
-        "xxhash>=3.5,<5",
+        "xxhash>=3.5.1,<5",
     ],
     extras_require={
         "s3": ["aiobotocore>=3.11", "s3fs>=2026.9"],  # with aiobotocore 2, retries after a fault time out
@@ -67,7 +66,7 @@ setup(
         "dataflow": ["apache-beam[gcp]", "gcsfs>=2026.1"],
         "adapters": ADAPTERS,
         "quantized": QUANTIZED,
-        "spark": ["pyspark>=3.5,<3.6"],
+        "spark": ["pyspark>=4.3,<5"],
         "dev": [
             *ADAPTERS,
             *QUANTIZED,
@@ -77,7 +76,7 @@ setup(
             "import-linter>=2,<3",
             "moto[server]>=5,<6",
             "mypy>=2.5,<2.6",
-            "pandas>=2.2.3,<4",
+            "pandas>=2.3.3,<4",
             "playwright>=1.66,<2",
             "psutil>=7,<8",
             "pytest>=9.2,<10",

@@ -92,10 +92,10 @@ class Corpus:
     def findings(self) -> list[Finding]:
         return [one.finding for one in self.reference.notes.findings]
 
-    def accepted(self) -> "Corpus":
+    def accepted(self) -> Corpus:
         return replace(self, reference=self.reference.accepting({one.id for one in self.findings}))
 
-    def next_night(self, new: list[File], gone: list[File] = ()) -> "Corpus":
+    def next_night(self, new: list[File], gone: list[File] = ()) -> Corpus:
         gone_names = {file.name for file in gone}
         carried = {name: file for name, file in self.files.items() if name not in gone_names}
         files, texts = carried | {file.name: file for file in new}, self._measured(new)

@@ -1,6 +1,6 @@
 """llama.cpp as a peer, with Q8_0 weights.
 
-micromamba create --prefix PREFIX --channel conda-forge python=3.11 llama-cpp-python 'llama.cpp=*=cpu*'
+micromamba create --prefix PREFIX --channel conda-forge llama-cpp-python 'llama.cpp=*=cpu*'
 """
 
 import os

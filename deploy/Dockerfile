@@ -2,14 +2,17 @@
 # One image for Dataflow's workers and its Flex Template launcher. Build it from the repository's root, as
 # deploy/dataflow/run.sh does. `--target spark` gives the image for Spark on Kubernetes instead.
 
-# Google's python311-template-launcher-base, with its address and a fixed tag.
+# Google's python314-template-launcher-base, with its address and a fixed tag.
 ARG LAUNCHER_IMAGE=scratch
 
-FROM apache/beam_python3.11_sdk:2.79.0 AS beam
-FROM apache/spark:3.5.7-scala2.12-java17-ubuntu AS spark-distribution
+FROM apache/beam_python3.14_sdk:2.79.0 AS beam
+FROM apache/spark:4.3.0 AS spark-distribution
+FROM maven:3.10-eclipse-temurin-25 AS spark-runner
+COPY deploy/spark/pom.xml /opt/corpusppl/deploy/spark/
+RUN mvn --quiet --batch-mode --file /opt/corpusppl/deploy/spark/pom.xml package
 FROM ${LAUNCHER_IMAGE} AS launcher
 
-FROM python:3.11.14-slim-bookworm AS base
+FROM python:3.14.8-slim-trixie AS base
 # torch.compile builds its GPU kernels with a C compiler.
 RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates g++ \
     && rm -rf /var/lib/apt/lists/*
@@ -37,9 +40,11 @@ RUN pip install --no-cache-dir --no-deps .
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 
 FROM base AS spark
-RUN apt-get update && apt-get install --yes --no-install-recommends maven openjdk-17-jre-headless procps tini \
-    && rm -rf /var/lib/apt/lists/* \
-    && mvn --quiet --batch-mode --file deploy/spark/pom.xml package && rm -rf /root/.m2
+RUN apt-get update && apt-get install --yes --no-install-recommends openjdk-25-jre-headless procps tini \
+    && rm -rf /var/lib/apt/lists/*
+COPY --from=spark-runner /opt/corpusppl/build/spark/beam-runner.jar build/spark/
+# submit.sh builds the jar again if pom.xml is newer.
+RUN touch build/spark/beam-runner.jar
 COPY --from=spark-distribution /opt/spark /opt/spark
 COPY --from=spark-distribution /opt/entrypoint.sh /opt/
 # Spark's entry point runs as this user, and fetches the job's jar into the working folder.

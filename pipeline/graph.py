@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from .gate import Gate
 
 
-def build_graph(pipeline: beam.Pipeline, job: Job, gate: "Gate | None", scoring_hints: dict[str, Any]) -> None:
+def build_graph(pipeline: beam.Pipeline, job: Job, gate: Gate | None, scoring_hints: dict[str, Any]) -> None:
     staged = pipeline | Stage(job)
     plan = staged | CommitPlan(job)
     carried = plan | Carry(job)

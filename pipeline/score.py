@@ -7,7 +7,7 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 from ..schemas.errors import CorpuspplError, UsageError, first_line
-from ..schemas.option_types import P, Result, takes
+from ..schemas.option_types import takes
 from ..schemas.options import LaunchOptions
 from ..transforms.model.process import rare_garbage_collections
 from .analyze import read_summary
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .launch.dry_run import Estimate
 
 
-def _pointing_to_text_scorer(function: Callable[P, Result]) -> Callable[P, Result]:
+def _pointing_to_text_scorer[**P, Result](function: Callable[P, Result]) -> Callable[P, Result]:
     """People try `score(["some text"], model=...)` first. That fails as a path would, in one of several ways."""
 
     @wraps(function)

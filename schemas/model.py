@@ -15,7 +15,7 @@ class ModelSource:
     name: str
     revision: str | None = None
     trust_remote_code: bool = False
-    base: "ModelSource | None" = None
+    base: ModelSource | None = None
     """The model that this one is an adapter of."""
 
     @property

@@ -6,18 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from functools import wraps
-from typing import TYPE_CHECKING, Annotated, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Annotated, Any, Concatenate, Self, dataclass_transform
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from .errors import UsageError
-
-P = ParamSpec("P")
-Given = TypeVar("Given")
-Held = TypeVar("Held")
-Result = TypeVar("Result")
-Instance = TypeVar("Instance")
-Model = TypeVar("Model", bound="Options")
 
 PathOrUrl = str | os.PathLike[str]
 
@@ -63,7 +56,7 @@ def _explain(problem: Mapping[str, Any]) -> str:
 if TYPE_CHECKING:
     from pydantic._internal._model_construction import ModelMetaclass
 
-    class Converted(Generic[Given, Held]):
+    class Converted[Given, Held]:
         """Tells a type checker that an option is given as one type and held as another."""
 
         def __get__(self, options: object, owner: object) -> Held: ...
@@ -128,17 +121,19 @@ class Options(BaseModel, metaclass=_OptionsMetaclass):
         ]
         return inspect.Signature(sorted(parameters, key=lambda parameter: parameter.kind))
 
-    def only(self, base: type[Model]) -> Model:
+    def only[Model: Options](self, base: type[Model]) -> Model:
         """Those of these options that a base model declares."""
         return base(**self.model_dump(include=set(base.model_fields)))
 
 
-def takes(model: Callable[P, Model]) -> Callable[[Callable[[Model], Result]], Callable[P, Result]]:
+def takes[**P, Model: Options, Result](
+    model: Callable[P, Model],
+) -> Callable[[Callable[[Model], Result]], Callable[P, Result]]:
     """Turn a function of one options model into a function of that model's options."""
     return _lend_parameters(model)
 
 
-def method_takes(
+def method_takes[**P, Model: Options, Instance, Result](
     model: Callable[P, Model],
 ) -> Callable[[Callable[[Instance, Model], Result]], Callable[Concatenate[Instance, P], Result]]:
     """As `takes`, for a method."""

@@ -66,14 +66,14 @@ class Settings(BaseModel):
             del deciding["scorer"]
         return hashlib.sha256(repr(deciding).encode()).hexdigest()[:16]
 
-    def differing(self, other: "Settings") -> dict[str, tuple[Any, Any]]:
+    def differing(self, other: Settings) -> dict[str, tuple[Any, Any]]:
         """The deciding settings that differ, each with the other's value and then this one's."""
         ours, theirs = self.deciding(), other.deciding()
         if not (self.model.facts and other.model.facts):  # format 1 has only this hash of the tokenizer
             ours["tokenizer"], theirs["tokenizer"] = self.model.tokenizer_fingerprint, other.model.tokenizer_fingerprint
         return {name: (theirs[name], value) for name, value in ours.items() if value != theirs[name]}
 
-    def differences(self, earlier: "Settings", *, but: Collection[str] = ()) -> str:
+    def differences(self, earlier: Settings, *, but: Collection[str] = ()) -> str:
         """What keeps the earlier scores from standing for these, in words. Empty if nothing does."""
         changes = ((name, *values) for name, values in self.differing(earlier).items() if name not in but)
         return ", ".join(f"{name} ({then!s:.12} then, {now!s:.12} now)" for name, then, now in changes)
@@ -109,7 +109,7 @@ class RunMetadata(Settings):
     versions: dict[str, str]
     reader_version: int | None = _absent_in_format_1()
 
-    def gives_same_rows(self, other: "RunMetadata") -> bool:
+    def gives_same_rows(self, other: RunMetadata) -> bool:
         """Whether one input file gives the same rows under both."""
         ours, theirs = (
             (one.inputs.options | {"max_rejected": None}, one.sample or 1, one.text_stored, one.reader_version)

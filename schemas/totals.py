@@ -53,7 +53,7 @@ class Ratio:
     size: float
     count: int
 
-    def covariance(self, other: "Ratio", nll_nll: float, nll_size: float, size_nll: float, size_size: float) -> float:
+    def covariance(self, other: Ratio, nll_nll: float, nll_size: float, size_nll: float, size_size: float) -> float:
         """sum(e * e'), where e = (nll - value * size) / sum(size) * sqrt(count / (count - 1)) for each document.
 
         The four arguments are sums over documents of this ratio's nll or size times the other's.
@@ -80,7 +80,7 @@ class Sums:
     nll_times_tokens: float = 0.0
     nll_times_bytes: float = 0.0
 
-    def __add__(self, other: "Sums") -> "Sums":
+    def __add__(self, other: Sums) -> Sums:
         return Sums(**{name: value + getattr(other, name) for name, value in vars(self).items()})
 
     def figures(self) -> Figures:
@@ -119,14 +119,14 @@ class Totals:
     total: Sums = Sums()
     groups: dict[str, dict[str, Sums]] = field(default_factory=dict)
 
-    def add(self, other: "Totals") -> None:
+    def add(self, other: Totals) -> None:
         self.total += other.total
         for name, values in other.groups.items():
             mine = self.groups.setdefault(name, {})
             for value, sums in values.items():
                 mine[value] = mine[value] + sums if value in mine else sums
 
-    def figures(self) -> "GroupedFigures":
+    def figures(self) -> GroupedFigures:
         groups = {
             name: {value: values[value].figures() for value in sorted(values)} for name, values in self.groups.items()
         }

@@ -47,7 +47,7 @@ class _Bulky:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         for name in self.packed:
-            setattr(self, name, msgspec.msgpack.decode(state[name], type=self.__annotations__[name]))
+            setattr(self, name, msgspec.msgpack.decode(state[name], type=type(self).__annotations__[name]))
 
 
 @dataclass
@@ -123,7 +123,7 @@ class Staged(_Bulky):
     tasks: list[Task] = field(default_factory=list)
     carried: list[CarriedPart] = field(default_factory=list)
 
-    def add(self, other: "Staged") -> None:
+    def add(self, other: Staged) -> None:
         self.tally.add(other.tally)
         self.files |= other.files
         self.tasks += other.tasks
@@ -158,7 +158,7 @@ class Outcome(_Bulky):
     tokens_computed: int = 0
     parts_carried: int = 0
 
-    def add(self, other: "Outcome") -> None:
+    def add(self, other: Outcome) -> None:
         self.profile.add(other.profile)
         self.parts |= other.parts
         self.tokens_computed += other.tokens_computed

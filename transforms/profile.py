@@ -55,14 +55,14 @@ class Profile:
         columns = [column for kind in KINDS for column in kind.of(rows)]
         return cls(_Piece(GroupSums.of(documents, rows.groupings), columns))
 
-    def add(self, other: "Profile") -> None:
+    def add(self, other: Profile) -> None:
         if other._pieces:
             self._encoded = None if self._pieces else other._encoded
         self._pieces += other._pieces
         if len(self._pieces) > MERGED_AT_ONCE:
             self._merged()
 
-    def without(self, gone: "Profile", parts: Iterable[str]) -> "Profile | None":
+    def without(self, gone: Profile, parts: Iterable[str]) -> Profile | None:
         """Take out `parts`, whose merged profile is `gone`. None if only merging the other parts can give the rest."""
         hashes = np.fromiter(map(name_hash, parts), np.int64)
         groups = self._merged().groups.without(gone._merged().groups)

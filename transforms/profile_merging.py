@@ -1,7 +1,7 @@
 """How the tables of a profile are added up, and how parts are taken out again: as sums by key, or as best rows."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +10,6 @@ from .arrays import Flags, Ints, offsets_of
 RESERVE = 4
 """A merged table of best rows holds this many times as many as are shown, so that some can leave with their parts."""
 NO_PART = np.iinfo(np.int64).max
-
-AnyTable = TypeVar("AnyTable", bound=tuple[Any, ...])
 
 
 def sums_by_key(keys: Ints, counts: Ints, *others: Ints) -> list[Ints]:
@@ -30,13 +28,13 @@ def difference(sums: Sequence[Ints], gone: Sequence[Ints]) -> list[Ints]:
     return sums_by_key(*map(np.concatenate, zip(sums, negated, strict=True)))
 
 
-def best_rows(table: AnyTable, groups: Ints, count: int) -> AnyTable:
+def best_rows[AnyTable: tuple[Any, ...]](table: AnyTable, groups: Ints, count: int) -> AnyTable:
     """The rows with the highest `score` in each group, highest first. The lower `doc_key` wins a tie."""
     order, ranks = _ranked(table, groups)
     return _take(table, order[ranks < count])
 
 
-def with_reserve(table: AnyTable, groups: Ints, count: int) -> AnyTable:
+def with_reserve[AnyTable: tuple[Any, ...]](table: AnyTable, groups: Ints, count: int) -> AnyTable:
     """Each group's best rows. If more were dropped, the first of those stays as a floor, with `NO_PART`.
 
     No row above a floor is missing, so the rows above it are still the best when some of them have left.
@@ -50,7 +48,7 @@ def with_reserve(table: AnyTable, groups: Ints, count: int) -> AnyTable:
     return kept
 
 
-def best_without(table: AnyTable, groups: Ints, count: int, parts: Ints) -> AnyTable | None:
+def best_without[AnyTable: tuple[Any, ...]](table: AnyTable, groups: Ints, count: int, parts: Ints) -> AnyTable | None:
     """None if fewer than `count` rows are left above a floor."""
     rows: Any = table
     stays = ~np.isin(rows.part, parts)
@@ -64,5 +62,5 @@ def _ranked(table: Any, groups: Ints) -> tuple[Ints, Ints]:
     return order, np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
 
 
-def _take(table: AnyTable, rows: Ints | Flags) -> AnyTable:
+def _take[AnyTable: tuple[Any, ...]](table: AnyTable, rows: Ints | Flags) -> AnyTable:
     return type(table)(*(column[rows] for column in table))

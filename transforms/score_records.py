@@ -35,7 +35,7 @@ def as_record(element: Any, fields: FieldOptions) -> Record:
 
 def make_documents(records: Sequence[Record], fields: FieldOptions, seen: FieldsSeen) -> list[Any]:
     """A `Document` or a `Rejected` for each. Its `record` and its `doc_key` are its place in `records`."""
-    return list(map(document_maker(SOURCE, 0, fields, seen), records, range(len(records))))
+    return list(map(document_maker(SOURCE, 0, fields, seen), records, range(len(records)), strict=True))
 
 
 def score_documents(items: Sequence[Document | Rejected], config: ScorerConfig) -> tuple[TokenScores, list[Rejected]]:

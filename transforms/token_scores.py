@@ -91,7 +91,7 @@ class TokenScores:
     backends: set[str] = field(default_factory=set)
 
     @classmethod
-    def blank(cls, documents: pa.Table, protocol: ScoringProtocol) -> "TokenScores":
+    def blank(cls, documents: pa.Table, protocol: ScoringProtocol) -> TokenScores:
         """`documents` come from `tokenize_documents`."""
         counts = pc.list_value_length(documents["token_ids"]).to_numpy()
         ids, sizes = (pc.list_flatten(documents[name]).to_numpy() for name in ("token_ids", "token_bytes"))
@@ -143,7 +143,7 @@ class TokenScores:
         is_same = np.repeat(segment_sums(differs, counts) == 0, counts)
         return copies[is_same], originals[is_same]
 
-    def without(self, rows: list[int]) -> "TokenScores":
+    def without(self, rows: list[int]) -> TokenScores:
         if not rows:
             return self
         is_kept = ~np.isin(np.arange(len(self.counts)), rows)

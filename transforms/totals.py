@@ -34,7 +34,7 @@ class GroupSums(NamedTuple):
     sums: Floats  # [1 + groups, fields of Sums]: the total, then each field's values in turn
 
     @classmethod
-    def of(cls, documents: pa.Table, groupings: dict[str, Grouping]) -> "GroupSums":
+    def of(cls, documents: pa.Table, groupings: dict[str, Grouping]) -> GroupSums:
         tokens, size, characters, words, nll, lossy = (documents[name].to_numpy() for name in SUMMED_COLUMNS[1:])
         counts = [np.ones(len(nll)), tokens > 0, lossy, tokens, size, characters, words]
         products = [nll * nll, tokens * tokens, size * size, nll * tokens, nll * size]
@@ -45,7 +45,7 @@ class GroupSums(NamedTuple):
         return cls({name: grouping.values for name, grouping in groupings.items()}, np.concatenate(sums))
 
     @classmethod
-    def merged(cls, many: Sequence["GroupSums"]) -> "GroupSums":
+    def merged(cls, many: Sequence[GroupSums]) -> GroupSums:
         values: dict[str, set[str]] = {}
         for one in many:
             for name, own in one.values.items():
@@ -56,7 +56,7 @@ class GroupSums(NamedTuple):
         columns = np.concatenate([one.sums for one in many]).T
         return cls(ordered, np.array([np.bincount(rows, column) for column in columns], np.float64).T)
 
-    def without(self, gone: "GroupSums") -> "GroupSums | None":
+    def without(self, gone: GroupSums) -> GroupSums | None:
         """None if so little is left of a sum that the rounding of the subtraction would show."""
         left = GroupSums.merged([self, GroupSums(gone.values, -gone.sums)])
         before = GroupSums.merged([self, GroupSums(gone.values, 0 * gone.sums)])  # with the same rows as `left`

@@ -12,7 +12,7 @@ build() {
   local secret=()
   [[ -z ${HF_TOKEN:-} ]] || secret=(--secret "id=hf_token,env=HF_TOKEN")
   docker build --platform linux/amd64 --file deploy/Dockerfile --target dataflow --tag "$IMAGE" ${secret[@]+"${secret[@]}"} \
-    --build-arg "LAUNCHER_IMAGE=${LAUNCHER_IMAGE:?the python311-template-launcher-base image, with its address and tag}" \
+    --build-arg "LAUNCHER_IMAGE=${LAUNCHER_IMAGE:?the python314-template-launcher-base image, with its address and tag}" \
     --build-arg "MODEL=${BAKE_MODEL:-}" --build-arg "REVISION=${BAKE_REVISION:-main}" .
   docker push "$IMAGE"
   gcloud dataflow flex-template build "$template" --project "$PROJECT" \

@@ -14,7 +14,7 @@
   <dependencies>
     <dependency>
       <groupId>org.apache.beam</groupId>
-      <artifactId>beam-runners-spark-3</artifactId>
+      <artifactId>beam-runners-spark-4</artifactId>
       <version>${beam.version}</version>
       <exclusions>
         <exclusion>

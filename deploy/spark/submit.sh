@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: submit.sh PROPERTIES_FILE INPUT... --model NAME --output RUN --spark_master_url URL [other flags of score]
 #    or: submit.sh select PROPERTIES_FILE RUN --output FOLDER --spark_master_url URL [other flags of select]
-# Needs corpusppl, Spark 3.5's spark-submit and, the first time, Maven. See docs/deployment.md.
+# Needs corpusppl, Spark 4's spark-submit and, the first time, Maven. See docs/deployment.md.
 set -euo pipefail
 
 job=score

@@ -84,7 +84,7 @@ def _read_json(tree: Tree, folder: str, name: str) -> dict[str, Any]:
         return {}
     try:
         return dict(json.loads(tree.client.read(join(folder, name))))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise RunError(f"{join(folder, name)} is damaged, so the dataset's files are unknown") from None
 
 

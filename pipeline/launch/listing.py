@@ -81,7 +81,7 @@ class _Input:
         path, pattern = self.client.root, list[str]()
         try:
             entry = self.client.stat(path)
-        except (FileNotFoundError, NotADirectoryError):  # a name with brackets is a pattern only if no such file exists
+        except FileNotFoundError, NotADirectoryError:  # a name with brackets is a pattern only if no such file exists
             if not glob.has_magic(path):
                 return []
             while glob.has_magic(self.root):

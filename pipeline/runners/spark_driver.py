@@ -31,14 +31,15 @@ SECONDS_TO_STOP, SECONDS_FOR_EXECUTORS = 15, 5
 
 
 def check(options: PipelineOptions) -> None:
-    java = options.view_as(JobServerOptions).job_server_java_launcher
-    if not shutil.which(java):
-        raise UsageError(f"Spark needs Java 17, and there is no {java} to run")
     jar = options.view_as(SparkRunnerOptions).spark_job_server_jar
-    if jar and "://" not in jar and not zipfile.is_zipfile(jar):
+    if not jar:  # Beam's default is a jar with Spark 3 inside, which Java 25 cannot run
+        raise UsageError("Spark needs --spark_job_server_jar; deploy/spark/submit.sh builds that jar and passes it")
+    if "://" not in jar and not zipfile.is_zipfile(jar):
         raise UsageError(f"--spark_job_server_jar {jar}: no such jar")
     if (users_file := os.environ.get(PROPERTIES_VARIABLE)) and not os.path.isfile(users_file):
         raise UsageError(f"{PROPERTIES_VARIABLE}={users_file}: no such file")
+    if not shutil.which("spark-submit"):
+        raise UsageError("there is no spark-submit to run; use your cluster's, or pip install '.[spark]'")
 
 
 class SparkRunner(spark_runner.SparkRunner):
@@ -50,50 +51,27 @@ class SparkRunner(spark_runner.SparkRunner):
         self.master = options.view_as(SparkRunnerOptions).spark_master_url
         self.java = options.view_as(JobServerOptions)
         self.jar = spark_jar.runner_jar(options)
-        # Beam's prebuilt jar, which is the default, brings a Spark of its own and so needs no spark-submit.
-        self.has_own_spark = spark_jar.holds_spark(self.jar)
         users_file = os.environ.get(PROPERTIES_VARIABLE)
-        if self.has_own_spark and users_file:
-            raise UsageError(f"{PROPERTIES_VARIABLE} needs the jar that deploy/spark/submit.sh builds; use that script")
         self.users_properties = Path(users_file).read_bytes() if users_file else b""
-        self.cluster_properties = b"" if self.has_own_spark else read_cluster_properties()
 
-    def run_portable_pipeline(self, pipeline: Any, options: PipelineOptions) -> "Driver":
+    def run_portable_pipeline(self, pipeline: Any, options: PipelineOptions) -> Driver:
         folder = Path(self.resources.enter_context(TemporaryDirectory(prefix="corpusppl-")))
         jar = Path(shutil.copyfile(self.jar, folder / "corpusppl-job.jar"))
         for stop_workers in spark_jar.add_pipeline(jar, pipeline, options):
             self.resources.callback(stop_workers)
-        driver = Driver(self._java_command(jar) if self.has_own_spark else self._submit_command(jar))
+        driver = Driver(self._submit_command(jar))
         self.resources.callback(driver.close)
         return driver
 
     def _submit_command(self, jar: Path) -> list[str]:
-        # Given a properties file, Spark 3 ignores spark-defaults.conf, so the file holds both. A key's last value wins.
         # As --conf arguments, the secrets among the properties would show in the list of processes.
         own = "".join(f"{name} {value}\n" for name, value in self.properties.items()).encode()
         properties = jar.with_suffix(".properties")
-        properties.write_bytes(b"\n\n".join([self.cluster_properties, own, self.users_properties]))
+        properties.write_bytes(own + self.users_properties)  # a key's last value wins
         command = ["spark-submit", "--master", self.master, "--deploy-mode", "client", "--class", spark_jar.MAIN_CLASS]
         if self.java.job_server_jvm_properties:
             command += ["--driver-java-options", shlex.join(self.java.job_server_jvm_properties)]
-        return [*command, "--properties-file", str(properties), str(jar)]
-
-    def _java_command(self, jar: Path) -> list[str]:
-        properties = self.properties | {"spark.master": self.master, "spark.jars": str(jar)}
-        own = [f"-D{name}={value}" for name, value in properties.items()]
-        jvm_options = [*spark_jar.JVM_OPTIONS, *own, *self.java.job_server_jvm_properties]
-        return [self.java.job_server_java_launcher, *jvm_options, "-cp", str(jar), spark_jar.MAIN_CLASS]
-
-
-def read_cluster_properties() -> bytes:
-    """spark-defaults.conf. Only spark-submit knows where it is, since distributions wrap it in scripts of their own."""
-    if not shutil.which("spark-submit"):
-        raise UsageError("there is no spark-submit to run; use your cluster's, or pip install '.[spark]'")
-    said = subprocess.run(["spark-submit", "--verbose", "--version"], capture_output=True, text=True, errors="replace")
-    found = re.search("Using properties file: (.*)", said.stdout + said.stderr)
-    if not found:
-        raise UsageError(f"spark-submit does not run as Spark 3.5's does: {said.stderr.strip()[:300]}")
-    return b"" if found[1] == "null" else Path(found[1]).read_bytes()
+        return [*command, "--load-spark-defaults", "--properties-file", str(properties), str(jar)]
 
 
 class Driver(PipelineResult):

@@ -15,22 +15,16 @@ from apache_beam.portability import common_urns
 from apache_beam.portability.api import beam_runner_api_pb2
 from apache_beam.runners.portability.abstract_job_service import UberJarBeamJob as Layout
 from apache_beam.runners.portability.portable_runner import JobServiceHandle, PortableRunner
-from apache_beam.runners.portability.spark_runner import SPARK_JAR_JOB_SERVER_JVM_ARGS, SparkJarJobServer
+from apache_beam.runners.portability.spark_runner import SparkJarJobServer
 from google.protobuf.json_format import MessageToJson
 
 MAIN_CLASS = "org.apache.beam.runners.spark.SparkPipelineRunner"
-JVM_OPTIONS = SPARK_JAR_JOB_SERVER_JVM_ARGS
 
 
 def runner_jar(options: PipelineOptions) -> str:
-    """The path of the jar that the options name, or else of Beam's prebuilt one. A URL is downloaded once."""
+    """The path of the jar that the options name. A URL is downloaded once."""
     location = SparkJarJobServer(options).path_to_jar()
     return str(SparkJarJobServer.local_jar(location, options.view_as(JobServerOptions).jar_cache_dir))
-
-
-def holds_spark(jar: str) -> bool:
-    with ZipFile(jar) as archive:
-        return "org/apache/spark/SparkContext.class" in archive.namelist()
 
 
 def add_pipeline(jar: Path, pipeline: Any, options: PipelineOptions) -> list[Callable[[], None]]:

@@ -17,6 +17,7 @@ from importlib.metadata import version
 import pytest
 from transformers import AutoConfig
 
+from corpusppl import pipeline
 from corpusppl.pipeline import show
 from corpusppl.pipeline.cli.arguments import parse
 from corpusppl.pipeline.render.terminal.progress_bar import describe
@@ -146,6 +147,8 @@ def test_functions_show_their_options_as_parameters():
         "(run: str, document_id: str, *, start: int = 0, tokens: int = 5000) -> 'ScoredDocument'"
     )
     assert "tokens: How many tokens to show." in show.__doc__
+    public = [getattr(pipeline, name) for name in pipeline.__all__]
+    assert all(inspect.signature(one).parameters for one in [*public, pipeline.TextScorer.score])
     assert list(inspect.signature(ScoreDocuments).parameters)[:2] == ["model", "revision"]
     with pytest.raises(UsageError, match="--tokens"):
         show("run", "id", tokens=0)

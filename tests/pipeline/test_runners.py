@@ -1,8 +1,8 @@
 """What is refused and what is set before a cluster is asked. tests/clusters has the rest."""
 
 import json
+import os
 import re
-import sys
 from importlib.metadata import requires
 from pathlib import Path
 from zipfile import ZipFile
@@ -22,11 +22,7 @@ DATAFLOW = [
     "--sdk_container_image=i",
     "--temp_location=gs://b/t",
 ]
-SPARK = [
-    "--runner=SparkRunner",
-    "--spark_master_url=spark://127.0.0.1:9",
-    f"--job_server_java_launcher={sys.executable}",
-]
+SPARK = ["--runner=SparkRunner", "--spark_master_url=spark://127.0.0.1:9"]
 
 
 @pytest.mark.parametrize(
@@ -38,7 +34,8 @@ SPARK = [
         (DATAFLOW, "--output run is local"),
         ([*SPARK, "--output=file:///run", "--reuse=old"], "--reuse old is local"),
         ([*SPARK, "--output=file:///run", "--model=./m"], "--model ./m is local"),
-        (["--runner=SparkRunner", "--job_server_java_launcher=no-java"], "needs Java 17"),
+        (["--runner=SparkRunner"], "deploy/spark/submit.sh builds"),
+        (["--runner=SparkRunner", "--spark_job_server_jar=typo.jar"], "no such jar"),
         (["--no_wait_until_finish"], "ends with its launcher"),
     ],
 )
@@ -69,7 +66,7 @@ def test_no_secret_goes_into_a_graph_that_is_stored(runner, argument, cli, corpu
 
 
 def test_sparks_defaults_give_way_to_the_users(score, corpus, tiny_model, tmp_path, monkeypatch):
-    def submitted(*flags, holding="Runner.class"):
+    def submitted(*flags):
         """The driver's command, its properties file, and the Beam options in its jar."""
 
         def stop(command):
@@ -80,16 +77,17 @@ def test_sparks_defaults_give_way_to_the_users(score, corpus, tiny_model, tmp_pa
             raise StopIteration((command, properties, {key.split(":")[2]: value for key, value in options.items()}))
 
         with ZipFile(tmp_path / "runner.jar", "w") as jar:
-            jar.writestr(holding, "")
+            jar.writestr("Runner.class", "")
         monkeypatch.setattr(spark_driver, "Driver", stop)
         urls = {"inputs": corpus.as_uri(), "model": tiny_model.as_uri(), "output": (tmp_path / "run").as_uri()}
         with pytest.raises(StopIteration) as stopped:
             score(**urls, part_bytes=1000, beam_args=[*SPARK, f"--spark_job_server_jar={jar.filename}", *flags])
         return stopped.value.value
 
+    (tmp_path / "spark-submit").touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     tasks = 4 * (corpus.stat().st_size // 1000 + 1)
-    command, _, plain = submitted(holding="org/apache/spark/SparkContext.class")
-    assert (command[0], f"-Dspark.default.parallelism={tasks}" in command) == (sys.executable, True)
+    _, _, plain = submitted()
     assert (plain["environment_type"], plain["environment_options"]) == (
         "PROCESS",
         ["process_command=corpusppl-worker"],
@@ -98,13 +96,11 @@ def test_sparks_defaults_give_way_to_the_users(score, corpus, tiny_model, tmp_pa
 
     (tmp_path / "mine").write_text("spark.default.parallelism 3")
     monkeypatch.setenv(spark_driver.PROPERTIES_VARIABLE, str(tmp_path / "mine"))
-    monkeypatch.setattr(spark_driver, "read_cluster_properties", lambda: b"spark.authenticate true")
     command, properties, own = submitted(
         "--environment_type=EXTERNAL", "--environment_config=localhost:9", "--environment_cache_millis=5"
     )
     assert (command[0], own.get("environment_options"), own["environment_cache_millis"]) == ("spark-submit", None, "5")
     assert list(filter(None, properties.splitlines())) == [
-        "spark.authenticate true",
         f"spark.default.parallelism {tasks}",
         "spark.executor.memoryOverhead 13g",
         "spark.default.parallelism 3",
@@ -123,7 +119,8 @@ def test_the_image_pins_what_the_package_needs():
     for needed in map(Requirement, requires("corpusppl")):
         if not needed.marker or any(needed.marker.evaluate({"extra": extra}) for extra in extras):
             assert needed.specifier.contains(pins[needed.name.replace(".", "-")]), needed
-    assert f"apache/beam_python3.11_sdk:{pins['apache-beam']} " in (ROOT / "deploy/Dockerfile").read_text()
+    python = (ROOT / ".python-version").read_text().strip()
+    assert f"apache/beam_python{python}_sdk:{pins['apache-beam']} " in (ROOT / "deploy/Dockerfile").read_text()
 
 
 def test_the_alert_looks_for_what_the_audit_logs():

@@ -89,7 +89,7 @@ def write_run(folder, rows, group_by=("lang",), **changes):
 def scored_tables(rows, group_by=("lang",), part_size=700):
     """Rows have `text`, `bpb` and maybe `lossy`. A token is a word. `bpb` is one rate, or one for each word."""
     options = FieldOptions(group_by=group_by)
-    documents = list(map(document_maker("a.jsonl", 0, options, FieldsSeen()), rows, range(len(rows))))
+    documents = list(map(document_maker("a.jsonl", 0, options, FieldsSeen()), rows, range(len(rows)), strict=True))
 
     def part(span):
         words = [re.findall(rb"\s*\S+|\s+", document.text) for document in documents[span]]

@@ -47,7 +47,7 @@ def spark_cluster(folder, **variables):
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "run this through tests/support/loopback-only.sh"
     home = Path(find_spec("pyspark").origin).parent
     path = os.pathsep.join([str(home / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
-    settings = {"SPARK_HOME": str(home), "SPARK_LOCAL_IP": HOST, "SPARK_SCALA_VERSION": "2.12", "OMP_NUM_THREADS": "1"}
+    settings = {"SPARK_HOME": str(home), "SPARK_LOCAL_IP": HOST, "SPARK_SCALA_VERSION": "2.13", "OMP_NUM_THREADS": "1"}
     settings["JDK_JAVA_OPTIONS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"  # for JVMs that live for seconds
     (folder / "spark-defaults.conf").write_text(CLUSTER_DEFAULTS)
     environment = os.environ | settings | {"PATH": path, "SPARK_CONF_DIR": str(folder)} | variables

@@ -22,7 +22,7 @@ READ_COLUMNS = ["doc_key", "text_hash", "groups", "tokens", "bytes", "nll", "bit
 
 
 class QueryableRun(StoredRun):
-    def __init__(self, database: "Database", name: str, location: PathOrUrl) -> None:
+    def __init__(self, database: Database, name: str, location: PathOrUrl) -> None:
         super().__init__(location)
         self.database, self.name = database, name
 

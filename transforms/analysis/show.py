@@ -99,7 +99,7 @@ class StoredDocument(DocumentRows):
     def _has_context(self) -> bool:
         return self.run.summary.has_context
 
-    def token_ends_in(self, other: "StoredDocument") -> Ints | None:
+    def token_ends_in(self, other: StoredDocument) -> Ints | None:
         """Where its tokens end in the text of another run's copy, which may have other markup around the scored text.
 
         None if the two templates left different text to score.

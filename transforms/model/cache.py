@@ -46,14 +46,14 @@ class ScorerConfig:
     job_id: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False)
     """Tells apart the jobs that share a model, so that each can end without disturbing the others."""
 
-    def for_new_job(self) -> "ScorerConfig":
+    def for_new_job(self) -> ScorerConfig:
         return replace(self, job_id=uuid.uuid4().hex)
 
 
 class JobScorer:
     """A shared scorer as one job sees it. Its queued batches are dropped when that job ends."""
 
-    def __init__(self, scorer: "Scorer", config: ScorerConfig) -> None:
+    def __init__(self, scorer: Scorer, config: ScorerConfig) -> None:
         self.vocabulary, self.backend = scorer.vocabulary, scorer.backend
         self._scorer, self._job_id, self._is_alone = scorer, config.job_id, config.is_interactive
 
@@ -73,7 +73,7 @@ class JobScorer:
 class _Device:
     name: str
     busy_threads: int = 0
-    scorer: "Scorer | None" = None
+    scorer: Scorer | None = None
 
 
 @dataclass
@@ -172,7 +172,7 @@ def _stored_tokenizer(fingerprint: str) -> Tokenizer | None:
     return tokenizer if tokenizer.fingerprint == fingerprint else None
 
 
-def _load_scorer(config: ScorerConfig, device: _Device) -> "Scorer":
+def _load_scorer(config: ScorerConfig, device: _Device) -> Scorer:
     from ..inference import hardware
 
     # Outside the lock, for which a thread that is loading the tokenizer may be waiting.

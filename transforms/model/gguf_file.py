@@ -41,7 +41,7 @@ class GgufFile:
     metadata: dict[str, Any]
 
     @classmethod
-    def open(cls, name: str, path: Path) -> "GgufFile":
+    def open(cls, name: str, path: Path) -> GgufFile:
         metadata, _ = read_gguf_metadata(str(path))
         if metadata.get("split.count", 1) > 1:
             raise UsageError(f"{name} is one part of a model; join the parts with: llama-gguf-split --merge")
@@ -91,7 +91,7 @@ class GgufFile:
         if factors is not None:
             model.get_decoder().rotary_emb.inv_freq /= factors
 
-    def _header(self) -> "_Header":
+    def _header(self) -> _Header:
         return _read_header(self.path, self.path.stat().st_ctime_ns)
 
     def _complete(self, config: Any) -> None:

@@ -91,7 +91,7 @@ def _no_progress_bars() -> Iterator[None]:
         set_tqdm_hook(callers_hook)
 
 
-def _open(source: ModelSource, folder: Path) -> "Weights":
+def _open(source: ModelSource, folder: Path) -> Weights:
     with loading(source, "config"):
         from .weights import Weights
 

@@ -8,9 +8,6 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
-
-Result = TypeVar("Result")
 
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3  # from glibc's malloc.h
 RARE_COLLECTIONS = 200_000, 50, 50
@@ -50,7 +47,7 @@ def keep_freed_memory(keep: bool) -> None:
             ctypes.CDLL(None).mallopt(parameter, (mebibytes if keep else 1) << 20)
 
 
-def run_and_free(work: Callable[[], Result]) -> Result:
+def run_and_free[Result](work: Callable[[], Result]) -> Result:
     """Run work that takes much memory, and give that back to the system afterwards."""
     # Allocators keep a heap for each thread, which other threads cannot use until that thread has ended.
     with ThreadPoolExecutor(1) as thread:

@@ -65,12 +65,12 @@ class Tokenizer:
         return behaviour_hash(json.loads(rules) if rules else None, self._spelling.pieces.to_pylist(), self._encode)
 
     @property
-    def after_special_token(self) -> "Tokenizer":
+    def after_special_token(self) -> Tokenizer:
         """The tokenizer for text that follows a special token. Some put a space only before the start of a text."""
         return self._without_leading_space or self
 
     @cached_property
-    def _without_leading_space(self) -> "Tokenizer | None":
+    def _without_leading_space(self) -> Tokenizer | None:
         rules, setting = self.rules() or "", '"prepend_scheme":"{}"'
         changed = rules.replace(setting.format("first"), setting.format("never"))
         return None if changed == rules else Tokenizer(tokenizers.Tokenizer.from_str(changed))

@@ -34,7 +34,7 @@ def _true_to_sentencepiece(declared: Any, folder: Path) -> Any:
 
     try:
         own = SentencePieceProcessor(model_file=str(folder / "tokenizer.model"))
-    except (OSError, RuntimeError):  # it is absent, or tiktoken's
+    except OSError, RuntimeError:  # it is absent, or tiktoken's
         return declared
     text = " ".join([PROBE, own.decode(list(range(len(own) - 1, 0, -(len(own) // 200 + 1))))]).strip()
 

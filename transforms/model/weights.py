@@ -84,7 +84,7 @@ class Weights:
             model.set_attn_implementation("eager")  # torch's fused attention would drop the cap
         return model.eval()
 
-    def _fetch(self) -> "Adapter | None":
+    def _fetch(self) -> Adapter | None:
         """Fetch the base's weights, if this is an adapter."""
         if not self.source.base:
             return None
@@ -94,14 +94,14 @@ class Weights:
         self.base_folder = model_folder(self.source.base, weights=True)
         return adapter
 
-    def _auto_class(self, adapter: "Adapter | None") -> Any:
+    def _auto_class(self, adapter: Adapter | None) -> Any:
         return architecture.auto_class(self.config, prefer_wrapper=bool(adapter and adapter.was_trained_on_wrapper))
 
-    def _skeleton(self, adapter: "Adapter | None") -> Any:
+    def _skeleton(self, adapter: Adapter | None) -> Any:
         with torch.device("meta"):
             return self._auto_class(adapter).from_config(deepcopy(self.config), dtype=torch.float32, **self.trust)
 
-    def _finish(self, model: Any, report: dict[str, Any] | None, adapter: "Adapter | None") -> Any:
+    def _finish(self, model: Any, report: dict[str, Any] | None, adapter: Adapter | None) -> Any:
         if report:
             checkpoint.require_whole(self.name, model.config, report, is_quantized=bool(self.quantization))
         if self.gguf:

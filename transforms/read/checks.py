@@ -49,7 +49,7 @@ class InputTally:
     fields: FieldsSeen = field(default_factory=FieldsSeen)
     groups: dict[str, set[str]] = field(default_factory=dict)
 
-    def add(self, other: "InputTally") -> None:
+    def add(self, other: InputTally) -> None:
         self.documents += other.documents
         self.records += other.records
         self.reasons += other.reasons
@@ -75,7 +75,7 @@ class InputTally:
         except RunError as error:
             self.broken_files.append(str(error))
 
-    def with_files_of(self, manifest: Manifest) -> "InputTally":
+    def with_files_of(self, manifest: Manifest) -> InputTally:
         """This tally with the counts of a manifest's files and parts."""
         files: dict[str, FileTally] = {}
         for part in manifest.parts.values():

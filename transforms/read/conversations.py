@@ -45,7 +45,7 @@ class Conversation(NamedTuple):
         return json.dumps(self, ensure_ascii=False, default=str).encode()
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> "Conversation":
+    def from_bytes(cls, content: bytes) -> Conversation:
         return cls(*json.loads(content))
 
 
@@ -93,7 +93,7 @@ def parsed_messages(text: str) -> list[Message] | None:
 def _parsed_array(text: str) -> list[Any] | None:
     try:
         array = json.loads(text) if text.startswith("[") else None
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     return None if is_too_deep({"": array}) else array
 

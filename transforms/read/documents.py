@@ -58,7 +58,7 @@ class FieldsSeen:
         if isinstance(record, dict) and len(self.others) < MAX_FIELDS_LISTED and not self.others.issuperset(record):
             self.others.update(path[:80] for path in islice(field_paths(record), MAX_FIELDS_LISTED))
 
-    def add(self, other: "FieldsSeen") -> None:
+    def add(self, other: FieldsSeen) -> None:
         self.wanted |= other.wanted
         self.others = set(sorted(self.others | other.others)[:MAX_FIELDS_LISTED])
 

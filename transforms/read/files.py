@@ -105,7 +105,7 @@ def _open(file: InputFile, client: Client) -> AbstractContextManager[IO[bytes]]:
     if is_small or file.version is None or not client.serves_ranges(file.path, file.encoded):
         return _download(file, client)
     blocks = RangeFile(file.size, partial(_read_block, file, client), BLOCK_BYTES)
-    return _guarded(file, client, io.BufferedReader(blocks))
+    return _guarded(file, client, io.BufferedReader(blocks, min(BLOCK_BYTES, io.DEFAULT_BUFFER_SIZE)))
 
 
 def _read_local(file: InputFile) -> IO[bytes]:

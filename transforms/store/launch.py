@@ -32,7 +32,7 @@ class Launch:
     id: str
 
     @classmethod
-    def new(cls, run: RunFolder) -> "Launch":
+    def new(cls, run: RunFolder) -> Launch:
         return cls(run, uuid.uuid4().hex)
 
     @property

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import tenacity
 
@@ -33,7 +33,6 @@ PERMANENT_ERRORS = {
 # S3 sends some of these with status 400, or even 200.
 TRANSIENT_S3_CODES = {"InternalError", "RequestTimeout", "ServiceUnavailable", "SlowDown", "Throttling"}
 
-Result = TypeVar("Result")
 _announced_at = -math.inf
 
 
@@ -41,7 +40,7 @@ class OutageError(RunError):
     """A store kept failing for as long as the job was willing to wait."""
 
 
-def retried(url: str, request: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
+def retried[Result](url: str, request: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
     """Make a request to the store of `url`, and repeat it after each transient error. It must be idempotent."""
     if is_local(url):
         return request(*args, **kwargs)

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 from pydantic import ValidationError
@@ -44,10 +44,6 @@ PART_NAME = re.compile(r"[0-9a-f]{16}-[0-9a-f]{32}")
 EMPTY_REJECTED = f"rejected/{0:016}-{0:032}.parquet"
 """In a run without bad records, this gives a glob over the folder its schema."""
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-Stored = TypeVar("Stored", bound=Settings)
-
 
 class DamagedRunError(RunError):
     """A file of a run is missing or altered. The store itself works."""
@@ -60,7 +56,7 @@ class RunFolder(Folder):
     def is_local(self) -> bool:
         return is_local(self.url)
 
-    def map(self, request: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    def map[Item, Result](self, request: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """Make a request for each item: all at once to a remote store, and in turn to a disk, where that is faster."""
         return list(map(request, items)) if self.is_local else in_parallel(request, items)
 
@@ -147,7 +143,7 @@ class RunFolder(Folder):
     def damaged(self, name: str, problem: str) -> DamagedRunError:
         return DamagedRunError(f"{self}/{name} is damaged: {problem}; run its score command again to repair it")
 
-    def _read_settings(self, name: str, kind: type[Stored]) -> Stored | None:
+    def _read_settings[Stored: Settings](self, name: str, kind: type[Stored]) -> Stored | None:
         content = self.read(name)
         if content is None:
             return None
@@ -156,7 +152,7 @@ class RunFolder(Folder):
             if version > FORMAT_VERSION:
                 raise UsageError(f"{self} has format version {version}; upgrade corpusppl to open it")
             return kind.model_validate_json(content)
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise self.damaged(name, "it cannot be parsed") from None
 
 

@@ -67,7 +67,7 @@ class Folder:
             client, path = self._locate(name)
             client.write(path, content, f"{client.root}/{scratch}", durable)
 
-    def copy_from(self, other: "Folder", name: str, *, scratch: str) -> None:
+    def copy_from(self, other: Folder, name: str, *, scratch: str) -> None:
         """Publish another folder's file atomically: by a hard link or inside the store, where that can be done."""
         with explained(f"copy {other}/{name} to {self}"):
             client, path = self._locate(name)

@@ -17,7 +17,7 @@ class Grid(NamedTuple):
     headings: list[str]
     rows: list[tuple[str, list[str]]]
 
-    def transposed(self) -> "Grid":
+    def transposed(self) -> Grid:
         names, cells = zip(*self.rows, strict=True)
         return Grid(
             self.corner, list(names), list(zip(self.headings, map(list, zip(*cells, strict=True)), strict=True))

@@ -42,7 +42,7 @@ def _cells(metrics: Figures) -> list[str]:
     ]
 
 
-def print_estimate(estimate: "Estimate") -> None:
+def print_estimate(estimate: Estimate) -> None:
     about = "" if estimate.share_read == 1 else "about "
     console = new_console()
     console.print(f"Files      {estimate.files:,}")

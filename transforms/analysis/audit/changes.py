@@ -45,7 +45,7 @@ class Turnover:
     no_longer_copies: tuple[int, ...] = ()
     """Rows of the reference that were duplicates, and whose text now occurs less often."""
 
-    def add(self, other: "Turnover") -> None:
+    def add(self, other: Turnover) -> None:
         self.added += other.added
         self.removed += other.removed
         self.unreadable_parts += other.unreadable_parts

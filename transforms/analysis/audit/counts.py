@@ -28,7 +28,7 @@ class Sizes(NamedTuple):
     sample: float
 
     @classmethod
-    def of(cls, summary: Summary) -> "Sizes":
+    def of(cls, summary: Summary) -> Sizes:
         documents = Counter({CORPUS: summary.total.documents})
         for field, groups in summary.groups.items():
             documents.update({(field, value): figures.documents for value, figures in groups.items()})

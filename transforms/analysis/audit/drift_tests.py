@@ -55,7 +55,7 @@ class Means(NamedTuple):
     """How many of equal size would weigh the same."""
 
     @classmethod
-    def of(cls, values: Floats, sets: Ints, size: int, pieces: Ints | None = None) -> "Means":
+    def of(cls, values: Floats, sets: Ints, size: int, pieces: Ints | None = None) -> Means:
         cells, is_known = joint_codes(sets, sets if pieces is None else pieces), ~np.isnan(values)
         owners, values = owners_of(cells, sets), np.where(is_known, values, 0)
         counts, sums = (sums_by(cells, one, len(owners)) for one in (is_known, values))

@@ -65,7 +65,7 @@ class Inspection:
     outliers: dict[int, int] = field(default_factory=lambda: {1: 0, -1: 0})
     extremes: dict[int, list[Extreme]] = field(default_factory=lambda: {1: [], -1: []})
 
-    def add(self, other: "Inspection") -> None:
+    def add(self, other: Inspection) -> None:
         self.sampled_fields = self.sampled_fields or other.sampled_fields
         if other.arrived:
             self.arrived = [trim(pa.concat_tables(self.arrived + other.arrived), self.sampled_fields)]

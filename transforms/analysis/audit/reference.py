@@ -72,7 +72,7 @@ class Reference:
     def passed(self) -> pa.Table:
         return self.texts.filter(has_passed(self.texts))
 
-    def accepting(self, ids: Collection[str]) -> "Reference":
+    def accepting(self, ids: Collection[str]) -> Reference:
         """These findings close, and their texts count as though the group had always had them."""
         is_accepted = is_among(self.texts["finding"], ids)
         texts = with_columns(
@@ -95,7 +95,7 @@ class Reference:
         return content + hashlib.sha256(content).digest()
 
     @classmethod
-    def from_bytes(cls, content: bytes | None) -> "Reference | None":
+    def from_bytes(cls, content: bytes | None) -> Reference | None:
         """None if the file is missing or damaged."""
         if not content or hashlib.sha256(content[:-DIGEST_BYTES]).digest() != content[-DIGEST_BYTES:]:
             return None

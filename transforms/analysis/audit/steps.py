@@ -175,7 +175,7 @@ def _choose_texts(batch: Batch, texts: pa.Table, is_added: Flags, *, is_first: b
         groups = encode(texts[group_column(name)])[0][rows] if name else 0 * rows
         sets, most = joint_codes(groups, files), TEXTS_READ_OF_A_DELIVERY
         if is_first:
-            even_share = TEXTS_READ_ON_A_FIRST_NIGHT // batch.batches // (groups.max(initial=0) + 1)
+            even_share = TEXTS_READ_ON_A_FIRST_NIGHT // batch.batches // (int(groups.max(initial=0)) + 1)
             sets, most = groups, min(max(even_share, FEWEST_READ_OF_A_GROUP), MOST_TEXTS)
         # Each part first gives its share of a set's texts, and more only where the set has too few parts.
         rounds = ranks_within(joint_codes(sets, parts), stretches) // (most // PARTS_READ)

@@ -32,7 +32,7 @@ class Weights(NamedTuple):
     bytes_b: int
 
     @classmethod
-    def of(cls, total: Difference, *, mostly_shared: bool) -> "Weights":
+    def of(cls, total: Difference, *, mostly_shared: bool) -> Weights:
         """Dividing both terms by B's bytes cancels unchanged texts. The total stays, as A's excesses sum to zero."""
         return cls(total.a.bits_per_byte, total.b.bytes if mostly_shared else total.a.bytes, total.b.bytes)
 

@@ -73,5 +73,5 @@ def _match_chances(a: TokenSample, b: TokenSample, types: Ints) -> Floats:
     else:  # There is only one text, so only the pairs of a token with itself can be left out.
         matches_within = np.sqrt(matches)
         pairs_within = np.sqrt(pairs)
-    chances: Floats = (matches - matches_within) / max(pairs - pairs_within, 1)
+    chances: Floats = (matches - matches_within) / np.maximum(pairs - pairs_within, 1)
     return chances

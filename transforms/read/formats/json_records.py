@@ -118,7 +118,7 @@ def _read_lines(file: Any, options: ReadOptions) -> Iterator[Record]:
             continue
         try:
             value = _parse_strictly(line.encode(carrier))
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             line = line.encode(carrier).decode(errors="surrogateescape") if is_utf8 else line
             if line := line.strip(" \t\n\ufeff"):  # joining files leaves their BOMs in the middle
                 yield _parsed(line) if streams.is_decodable(line) else streams.undecodable(options.encoding)
@@ -147,7 +147,7 @@ def checked(value: Any) -> Record:
     return TOO_DEEP if is_too_deep(value) else value
 
 
-def read_values(cursor: "Cursor") -> Iterator[Record]:
+def read_values(cursor: Cursor) -> Iterator[Record]:
     """Nothing marks where the next record begins here, so broken JSON fails the file."""
     while cursor.peek():
         if not cursor.take("["):

@@ -4,18 +4,13 @@ import bz2
 import gzip
 import io
 import lzma
-import sys
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
+from compression import zstd
 from dataclasses import dataclass
 from typing import Any, TextIO
 
 from ..fields import MAX_NESTING
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 MAX_DOCUMENT_BYTES = 32 << 20
 # Room for a document at the limit whose text is all \uXXXX escapes, and for its metadata.

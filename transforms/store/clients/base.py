@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple
 
 from ..retries import retried
 from ..urls import locate, with_secrets, without_secrets
@@ -22,9 +22,6 @@ REQUESTS_IN_FLIGHT = 16
 BYTES_IN_MEMORY = 16 << 20
 # Neighbouring Parquet columns then share a request. This much takes less time to fetch than a request takes to start.
 READ_AHEAD_BYTES = 1 << 20
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Entry(NamedTuple):
@@ -95,7 +92,7 @@ class Client(ABC):
     def write(self, path: str, content: bytes, scratch: str, durable: bool) -> None:
         """Atomically, through a draft in the folder `scratch` if the store needs one."""
 
-    def copy(self, other: "Client", source: str, path: str, scratch: str) -> None:
+    def copy(self, other: Client, source: str, path: str, scratch: str) -> None:
         """Atomically, from a path in the store of `other`."""
         self.write(path, other.read(source), scratch, durable=True)
 
@@ -128,7 +125,7 @@ class RemoteClient(Client):
         """A path as the file system needs it."""
         return with_secrets(path, self._given_root) if self._has_urls else path
 
-    def request(self, method: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
+    def request[Result](self, method: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
         return retried(self.url, method, *args, **kwargs)
 
     def entry(self, info: dict[str, Any]) -> Entry:
@@ -239,7 +236,7 @@ def range_header(start: int | None, end: int | None) -> dict[str, str]:
     return {"Range": f"bytes={start or 0}-{'' if end is None else end - 1}"}
 
 
-def in_parallel(request: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def in_parallel[Item, Result](request: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Make many small requests at once, since each mostly waits for the store."""
     if len(items) < 2:
         return list(map(request, items))

@@ -8,7 +8,7 @@ from typing import Any
 class RangeFile(io.RawIOBase):
     """Calls `read_range(start, end)` for at least `block_bytes` at a time, and keeps the last block.
 
-    io.BufferedReader would not do: its read1(), which text files use, asks only for the 8 KiB that they want.
+    io.BufferedReader would not do: its read1(), which text files use, asks only for the little that they want.
     """
 
     def __init__(self, size: int, read_range: Callable[[int, int], bytes], block_bytes: int = 0) -> None:

@@ -32,7 +32,7 @@ class RawRecords:
     def nbytes(self) -> int:
         return sum(map(len, self.items))
 
-    def take(self, places: Ints) -> "RawRecords":
+    def take(self, places: Ints) -> RawRecords:
         return RawRecords([self.items[place] for place in places.tolist()])
 
 
