@@ -4,7 +4,6 @@ It downloads nothing, and needs only torch, transformers and numpy. From the che
 """
 
 import argparse
-import gc
 import sys
 import time
 from collections.abc import Callable
@@ -27,8 +26,10 @@ from benchmarks.measures import needed_flops, rms
 from benchmarks.plain_loop import plain_loop
 from benchmarks.tables import print_table
 from corpusppl.schemas.protocol import ScoringProtocol
+from corpusppl.transforms.arrays import Ints
 from corpusppl.transforms.inference.backends import candidate_backends
 from corpusppl.transforms.inference.gpus import cudnn_attention, why_no_gpu
+from corpusppl.transforms.inference.hardware import release_gpu_memory
 from corpusppl.transforms.inference.probe import InFloat32
 from corpusppl.transforms.inference.scorer import Scorer
 from corpusppl.transforms.inference.windows import Windows, cut_windows
@@ -45,10 +46,33 @@ SHAPES = {
     "llama-3.1-8b": llama(4096, 14336, 32),
     "tiny": llama(256, 512, 3, 5000, max_position_embeddings=128),
 }
-
-
+# For each kind of document, the batch sizes at which the plain loop is tried.
+PLAIN_BATCHES = {"short": (128, 512), "mixed": (4, 16), "long": (4, 16)}
 # The float32 check needs twice the memory, so it takes only the first layers.
 FLOAT32_LAYERS = 4
+CHECKED_TOKENS = 8000
+INT8_RMS = 0.1
+
+Corpus = tuple[Ints, Windows]
+
+
+class Corpora:
+    """Random documents. Each timing gets new ones, since repeated lengths would hide work done for each shape."""
+
+    def __init__(self, config: Any) -> None:
+        window = min(config.max_position_embeddings, 2048)
+        self.protocol = ScoringProtocol("default", window, window, 0)
+        self._vocabulary, self._generator = config.vocab_size, np.random.default_rng(0)
+
+    def draw(self, kind: str, tokens: int) -> Corpus:
+        window = self.protocol.window
+        counts = {
+            "short": self._generator.integers(5, 40, tokens),
+            "mixed": self._generator.lognormal(np.log(window / 4), 1.2, tokens).astype(int) + 1,
+            "long": np.full(tokens, window),
+        }[kind]
+        counts = counts[: np.searchsorted(np.cumsum(counts), tokens) + 1]
+        return self._generator.integers(1, self._vocabulary, counts.sum()), cut_windows(counts, self.protocol)
 
 
 def random_model(shape: str, device: torch.device, most_layers: int | None = None) -> Any:
@@ -69,14 +93,16 @@ def timed(work: Callable[[], object], device: torch.device) -> float:
 
 
 def roof(device: torch.device) -> float:
-    size = 8192 if device.type == "cuda" else 128
+    """The sustained rate of a large product. A short burst would run faster, before the GPU reaches its power limit."""
+    size, repeats = 8192 if device.type == "cuda" else 128, 1000
     left, right = torch.randn(2, size, size, device=device, dtype=torch.bfloat16)
 
     def multiply() -> None:
-        for _ in range(200):
+        for _ in range(repeats):
             torch.mm(left, right.T)
 
-    return 200 * 2 * size**3 / min(timed(multiply, device) for _ in range(3))
+    multiply()
+    return repeats * 2 * size**3 / timed(multiply, device)
 
 
 def spelled_out(tokens: Any, windows: Windows) -> list[tuple[list[int], int]]:
@@ -90,80 +116,89 @@ def exact_nll(model: Any, tokens: Any, windows: Windows) -> Any:
         return plain_loop(model, spelled_out(tokens, windows), 1)
 
 
-def plain_rate(model: Any, corpus: Callable[[], tuple[Any, Windows]], device: torch.device) -> float:
+def plain_rate(model: Any, corpus: Callable[[], Corpus], batches: tuple[int, ...]) -> float:
     """Tokens a second at the best batch size that fits. The loop too is spared cuDNN's plan for each shape."""
     rates = []
     with cudnn_attention.off(), suppress(torch.OutOfMemoryError):
-        for batch in (1, 4, 8):
+        for batch in batches:
             tokens, windows = corpus()
-            rates.append(len(tokens) / timed(partial(plain_loop, model, spelled_out(tokens, windows), batch), device))
-    return max(rates)
+            spelled = spelled_out(tokens, windows)
+            plain_loop(model, spelled[:batch], batch)
+            rates.append(len(tokens) / timed(partial(plain_loop, model, spelled, batch), model.device))
+    return max(rates, default=float("nan"))
 
 
-def measure(shape: str, device: torch.device, options: argparse.Namespace) -> list[object]:
-    config, generator = AutoConfig.for_model(**SHAPES[shape]), np.random.default_rng(0)
-    window = min(config.max_position_embeddings, 2048)
-    protocol = ScoringProtocol("default", window, window, 0)
+def scorer_of(model: Any, protocol: ScoringProtocol, precision: Any) -> Scorer:
+    """This uses up the model, so a second back end cannot be tried."""
+    device, unused = str(model.device), [model.cpu()]
+    release_gpu_memory()
+    backends = None if precision == "int8" else candidate_backends(torch.device(device), getattr(torch, precision))[:1]
+    return Scorer(unused.pop, protocol, device, precision, backends=backends, tokenize=bytes_as_tokens)
 
-    def corpus(documents: int = options.documents) -> tuple[Any, Windows]:
-        """New lengths for each timing, as in a real run. Repeated ones would hide work that is done for each shape."""
-        counts = generator.lognormal(np.log(window / 4), 1.2, documents).astype(int) + 1
-        return generator.integers(1, config.vocab_size, counts.sum()), cut_windows(counts, protocol)
 
-    def scorer_in(precision: Any, most_layers: int | None = None) -> Scorer:
-        gc.collect()
-        return Scorer(lambda: random_model(shape, device, most_layers).cpu(), protocol, str(device), precision)
+def bytes_as_tokens(text: str) -> Ints:
+    return np.frombuffer(text.encode(), np.uint8).astype(np.int32)
 
-    sample, few = corpus(12)
-    exact = exact_nll(random_model(shape, device, FLOAT32_LAYERS), sample, few)
-    float32_error = np.abs(scorer_in("float32", FLOAT32_LAYERS).score(sample, few)[few.targets()] - exact).max()
 
-    model, (tokens, windows) = random_model(shape, device), corpus()
-    exact, flops = exact_nll(model, sample, few), needed_flops(model, windows)
-    stock_error = rms(plain_loop(model, spelled_out(sample, few), 1) - exact)
-    plain = plain_rate(model, corpus, device)
-    del model
+def errors_of(scorer: Scorer, corpus: Corpus, exact: Any) -> Any:
+    return scorer.score(*corpus)[corpus[1].targets()] - exact
 
-    scorer = scorer_in("bfloat16")
-    error = rms(scorer.score(sample, few)[few.targets()] - exact)
-    scorer.score(*corpus())
-    seconds = timed(partial(scorer.score, tokens, windows), device)
+
+def measure(shape: str, device: torch.device, options: argparse.Namespace) -> tuple[list[list[object]], list[object]]:
+    """The rows of the table of speeds, and the row of the table of checks."""
+    corpora = Corpora(AutoConfig.for_model(**SHAPES[shape]))
+    sample, model = corpora.draw("mixed", CHECKED_TOKENS), random_model(shape, device, FLOAT32_LAYERS)
+    exact = exact_nll(model, *sample)
+    float32_error = np.abs(errors_of(scorer_of(model, corpora.protocol, "float32"), sample, exact)).max()
+
+    model = random_model(shape, device)
+    exact = exact_nll(model, *sample)
+    stock_error = rms(plain_loop(model, spelled_out(*sample), 1) - exact)
+    flops_per_token = needed_flops(model, sample[1]) / len(sample[0])
+    size = int(options.teraflops * 1e12 / flops_per_token)
+    draws = {kind: partial(corpora.draw, kind, size) for kind in PLAIN_BATCHES}
+    timed_corpora = {kind: draw() for kind, draw in draws.items()}
+    flops = {kind: needed_flops(model, windows) for kind, (_, windows) in timed_corpora.items()}
+    plain = {kind: plain_rate(model, draw, PLAIN_BATCHES[kind]) for kind, draw in draws.items()}
+
+    scorer = scorer_of(model, corpora.protocol, options.precision)
+    error = rms(errors_of(scorer, sample, exact))
+    scorer.score(*draws["mixed"]())
+    seconds = {kind: timed(partial(scorer.score, *corpus), device) for kind, corpus in timed_corpora.items()}
+    speeds, most_flops = [], roof(device)
+    for kind, (tokens, _) in timed_corpora.items():
+        rate, share = len(tokens) / seconds[kind], flops[kind] / seconds[kind] / most_flops
+        figures = f"{rate:,.0f}", f"{rate / plain[kind]:.2f}", f"{share:.0%} of {most_flops / 1e12:.0f}"
+        speeds.append([shape, kind, *figures])
     if options.profile:
         with torch.profiler.profile() as profile:
-            scorer.score(*corpus())
+            scorer.score(*draws["mixed"]())
         print(profile.key_averages().table(sort_by="self_device_time_total", row_limit=20))
-    is_fastest = scorer.backend.name == candidate_backends(device, torch.bfloat16)[0].name
-    is_right = float32_error < 1e-3 and error <= stock_error and is_fastest
-    rate = len(tokens) / seconds
-    speed = f"{rate:,.0f}", f"{flops / seconds / roof(device):.0%}", f"{rate / plain:.2f}"
+
+    is_right = float32_error < 1e-3 and error <= (INT8_RMS if options.precision == "int8" else stock_error)
     errors = f"{float32_error:.1e}", f"{error:.4f}", f"{stock_error:.4f}"
-    return [shape, scorer.backend.name, *speed, *errors, "ok" if is_right else "FAILED"]
+    return speeds, [shape, scorer.backend.name, *errors, "ok" if is_right else "FAILED"]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES)[:3])
-    parser.add_argument("--documents", type=int, default=256)
-    parser.add_argument("--device", default="cuda:0", help="cpu, with --shapes tiny, tries this script itself")
+    parser.add_argument("--precision", choices=["bfloat16", "float32", "int8"], default="bfloat16")
+    parser.add_argument("--teraflops", type=float, default=1000, help="the arithmetic in each timing")
+    parser.add_argument(
+        "--device", default="cuda:0", help="cpu, with --shapes tiny --teraflops 0.01, tries this script"
+    )
     parser.add_argument("--profile", action="store_true")
     options = parser.parse_args()
     device = torch.device(options.device)
     if device.type == "cuda" and (reason := why_no_gpu()):
         parser.error(f"torch finds no GPU: {reason}")
-    rows = [measure(shape, device, options) for shape in options.shapes]
-    header = [
-        "shape",
-        "back end",
-        "tokens/s",
-        "of roof",
-        "vs plain loop",
-        "float32 worst",
-        "bfloat16 RMS",
-        "stock RMS",
-        "",
-    ]
-    print_table(torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU", header, rows)
-    return int(any(row[-1] != "ok" for row in rows))
+    speeds, checks = zip(*(measure(shape, device, options) for shape in options.shapes), strict=True)
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+    header = ["shape", "documents", "tokens/s", "vs plain loop in bfloat16", "share of the roof (TFLOP/s)"]
+    print_table(f"{options.precision} on {name}", header, [row for rows in speeds for row in rows])
+    print_table("Errors in nats", ["shape", "back end", "float32 worst", "RMS", "stock bfloat16 RMS", ""], checks)
+    return int(any(row[-1] != "ok" for row in checks))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from corpusppl.transforms.inference import hardware
-from corpusppl.transforms.inference.backends import CompiledBackend, PackedBackend
+from corpusppl.transforms.inference.backends import CompiledBackend, CompiledPaddedBackend, PackedBackend
 from corpusppl.transforms.inference.compiler import Compiler
 from corpusppl.transforms.inference.scorer import Scorer
 from tests.inference.test_scorer import PROTOCOL, TOKENS, WINDOWS, errors
@@ -87,3 +87,29 @@ def test_embeddings_that_were_stored_in_bfloat16_stay_so(family):
     scorer = Scorer(load, PROTOCOL, "cpu", "bfloat16")
     assert (scorer.backend.name, scorer.backend.model.get_input_embeddings().weight.dtype) == ("packed", torch.bfloat16)
     assert np.abs(scorer.score(TOKENS, WINDOWS) - models.own_nll(load().float(), TOKENS, WINDOWS, 0)).mean() < 0.04
+
+
+@pytest.mark.parametrize("family", ["lfm2", "qwen3_5_text"])
+def test_a_hybrid_model_has_its_norms_and_mlps_compiled_once(family, compile_with, monkeypatch):
+    graphs = []
+    compile_with(lambda graph, _: graphs.append(graph) or graph)
+    monkeypatch.setattr(hardware, "MAX_STREAMS", 1)  # as on a GPU
+    scorer = Scorer(partial(models.build, family), PROTOCOL, "cpu", "bfloat16", backends=[CompiledPaddedBackend])
+    for scorer.budget in (1, 90, 1000):
+        assert errors(scorer, family).mean() < 0.06
+    assert (scorer.backend.name, len(graphs)) == ("padded+compiled", 3)  # with a tile of the head
+
+
+def test_only_the_number_of_rows_is_variable_in_a_compiled_graph(compile_with):
+    """A kernel that does not know its widths loads one value at a time."""
+    variable_sizes = []
+
+    def note_sizes(graph, _):
+        inputs = [node.meta["example_value"] for node in graph.graph.find_nodes(op="placeholder")]
+        sizes = (str(size) for tensor in inputs if isinstance(tensor, torch.Tensor) for size in tensor.shape)
+        variable_sizes.append({size for size in sizes if not size.isdigit()})
+        return graph
+
+    compile_with(note_sizes)
+    scorer_of(partial(models.build, "llama"))
+    assert list(map(len, variable_sizes)) == [1, 1]  # a layer, and a tile of the head

@@ -12,6 +12,7 @@ from corpusppl.schemas.errors import RunError, UsageError
 from corpusppl.schemas.protocol import ScoringProtocol
 from corpusppl.transforms.inference import attention, backends, hardware, hybrids
 from corpusppl.transforms.inference.attention_by_head import ByHead, ByHeadInBfloat16
+from corpusppl.transforms.inference.attention_on_gpu import repeat_heads
 from corpusppl.transforms.inference.scorer import Scorer
 from corpusppl.transforms.inference.windows import cut_windows
 from tests.support import corpora, models
@@ -51,7 +52,9 @@ def test_float32_matches_the_own_forward_pass(family, device, monkeypatch):
 @pytest.mark.parametrize("family", models.FAMILIES)
 def test_bfloat16_stays_close_on_the_same_backend(family, device):
     scorer = scorer_of(family, device, "bfloat16")
-    assert scorer.backend.name.startswith(models.FAMILIES[family][0]), scorer.passed_over
+    backend = "packed" if (family, device) == ("gpt_oss", "cuda:0") else models.FAMILIES[family][0]
+    compiled = "+compiled" if device != "cpu" and backend != "bucketed" else ""
+    assert scorer.backend.name == backend + compiled, scorer.passed_over
     assert 1e-5 < errors(scorer, family).mean() < 0.06
 
 
@@ -289,26 +292,27 @@ def test_running_out_of_memory_halves_the_budget(monkeypatch):
         scorer.score(TOKENS, WINDOWS)
 
 
-@pytest.mark.parametrize("family", ["llama", "mistral"])
+@pytest.mark.parametrize("family", ["llama", "mistral", "gpt_oss"])
 def test_the_gpu_backend_on_a_cpu_with_a_stand_in_for_flash_attention(family, monkeypatch):
     """Dynamo traces the layers, and the kernel's arguments are read as torch documents them."""
 
-    def varlen_attn(query, key, value, cu_seq_q, cu_seq_k, max_q, max_k, *, scale=None, window_size=(-1, -1)):
-        assert (query.dtype, cu_seq_q.dtype, key.shape) == (torch.bfloat16, torch.int32, query.shape)
+    def varlen_attn(query, key, value, cu_seq_q, cu_seq_k, max_q, max_k, *, scale, window_size, **_):
+        assert (query.dtype, cu_seq_q.dtype) == (torch.bfloat16, torch.int32)
         assert max_q == max_k == cu_seq_k.diff().max()
         places = torch.arange(len(query))
         document, distance = torch.bucketize(places, cu_seq_q, right=True), places[:, None] - places
         left, right = (len(query) if side < 0 else side for side in window_size)
         visible = (document[:, None] == document) & (distance <= left) & (-distance <= right)
-        heads = (tensor.float().transpose(0, 1) for tensor in (query, key, value))
-        return torch.nn.functional.scaled_dot_product_attention(*heads, visible, scale=scale).transpose(0, 1).bfloat16()
+        q, k, v = (repeat_heads(tensor, query.shape[1]).float().transpose(0, 1) for tensor in (query, key, value))
+        scores = (q @ k.mT * scale).masked_fill(~visible, -torch.inf)
+        return (scores.softmax(-1) @ v).transpose(0, 1).bfloat16(), scores.logsumexp(-1)
 
     graphs = []
     torch.compiler.reset()
     monkeypatch.setattr(
         torch, "compile", partial(torch.compile, backend=lambda graph, _: graphs.append(graph) or graph)
     )
-    monkeypatch.setattr(attention.varlen, "varlen_attn", varlen_attn)
+    monkeypatch.setattr(torch.nn.attention.varlen, "varlen_attn", varlen_attn)
     monkeypatch.setattr(attention, "has_flash_kernel", lambda *_: True)
     monkeypatch.setattr(attention, "attention_dtype", lambda *_: torch.bfloat16)
     monkeypatch.setattr(hardware, "prefers_onednn", lambda: False)
@@ -318,7 +322,10 @@ def test_the_gpu_backend_on_a_cpu_with_a_stand_in_for_flash_attention(family, mo
     for scorer.budget in (50, 90, 1000):
         assert np.abs(scorer.score(TOKENS, WINDOWS) - models.own_nll(load(), TOKENS, WINDOWS, 0)).mean() < 0.06
     # A layer and a tile. Older torch compiles the layer once more, since the probe had shrunk its sliding window.
-    assert (scorer.backend.name, 2 <= len(graphs) <= 2 + (family == "mistral")) == ("packed+compiled", True)
+    assert (scorer.backend.name, 2 <= len(graphs) <= {"llama": 2, "mistral": 3, "gpt_oss": 5}[family]) == (
+        "packed+compiled",
+        True,
+    )
 
 
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"])

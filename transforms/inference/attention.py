@@ -1,6 +1,5 @@
 """Causal attention over packed windows, plugged into transformers' attention interface."""
 
-import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -10,11 +9,18 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.attention import varlen
 from transformers import AttentionInterface, AttentionMaskInterface
 
 from ..arrays import offsets_of
 from .attention_by_head import ByHead, ByHeadInBfloat16
+from .attention_on_gpu import (
+    Bounds,
+    attend_efficient,
+    attend_flash,
+    has_efficient_kernel,
+    has_flash_kernel,
+    repeat_heads,
+)
 from .batches import Batch
 from .hardware import cpu_has_bfloat16, default_matmul_is_slow, to_device
 from .head import HeadReached
@@ -40,7 +46,7 @@ class Packing:
         self.rows = len(batch.input_ids)
         self.runs = batch.runs()
         self.offsets = offsets_of(batch.lengths)
-        self.device_offsets = to_device(self.offsets.astype(np.int32), device)
+        self.bounds = Bounds(to_device(self.offsets.astype(np.int32), device), int(batch.lengths[-1]))
         self.scored_rows = to_device(batch.scored_rows, device)
         self.shares_rows = self.rows < len(batch.row_of_slot)
         self.row_of_slot = to_device(batch.row_of_slot, device)
@@ -82,10 +88,11 @@ def packed_attention(
     attention_mask: object,
     scaling: float | None = None,
     softcap: float | None = None,
-    **options: Any,
+    s_aux: Tensor | None = None,  # [heads], the scores of attention sinks
+    **_: Any,
 ) -> tuple[Tensor, None]:
-    if not isinstance(attention_mask, Reach) or options.get("s_aux") is not None:
-        raise NotImplementedError("the model's attention has a mask or sinks of its own")
+    if not isinstance(attention_mask, Reach):
+        raise NotImplementedError("the model's attention has a mask of its own")
     attend: Callable[..., Tensor]
     if torch.compiler.is_compiling():
         # Compiled code can read neither `current_packing` nor the CPU's flags. It is for bfloat16 on a GPU.
@@ -98,7 +105,9 @@ def packed_attention(
         packing.past_last_attention = id(module) in packing.last_layer
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
     query, key, value = (tensor[0].transpose(0, 1).to(dtype) for tensor in (query, key, value))
-    return attend(query, key, value, scale, attention_mask.keys, softcap or 0.0)[None].float(), None
+    output = attend(query, key, value, s_aux, scale, attention_mask.keys, softcap or 0.0)[None]
+    # Compiled code would spend a kernel on widening this, only for the next linear layer to narrow it again.
+    return output if torch.compiler.is_compiling() else output.float(), None
 
 
 def attention_dtype(on_gpu: bool, precision: torch.dtype, softcap: float | None) -> torch.dtype:
@@ -107,14 +116,20 @@ def attention_dtype(on_gpu: bool, precision: torch.dtype, softcap: float | None)
     return precision if has_fast_kernel else torch.float32
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor, scale: float, reach: int, softcap: float) -> Tensor:
+def _attend(
+    query: Tensor, key: Tensor, value: Tensor, sinks: Tensor | None, scale: float, reach: int, softcap: float
+) -> Tensor:
     """[rows, heads, head size] in and out."""
     packing = current_packing.get()
     packing.attended = True
     if packing.shares_rows:
         query, key, value = (tensor.index_select(0, packing.row_of_slot) for tensor in (query, key, value))
     if has_flash_kernel(query, value):
-        output = _attend_flash(query, key, value, scale, reach, packing)
+        output = attend_flash(query, key, value, sinks, scale, reach, packing.bounds)
+    elif sinks is not None:
+        raise NotImplementedError("the model has attention sinks, which need bfloat16 on a GPU to be packed")
+    elif has_efficient_kernel(query, value) and not softcap and not 0 < reach < packing.bounds.longest:
+        output = attend_efficient(query, key, value, scale, packing.bounds)
     else:
         output = _attend_by_length(query, key, value, scale, reach, softcap, packing)
     return output.index_select(0, packing.slot_of_row) if packing.shares_rows else output
@@ -123,27 +138,6 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, scale: float, reach: int,
 # An operator of its own keeps the window layout out of the compiled graph, so one graph serves all batches.
 _attend_opaquely = torch.library.custom_op("corpusppl::attend", _attend, mutates_args=())
 _attend_opaquely.register_fake(lambda query, key, value, *_: query.new_empty(*query.shape[:2], value.shape[2]))
-
-
-def has_flash_kernel(query: Tensor, value: Tensor) -> bool:
-    size = query.shape[-1]
-    return query.is_cuda and query.dtype == torch.bfloat16 and size == value.shape[-1] <= 256 and size % 8 == 0
-
-
-def _attend_flash(query: Tensor, key: Tensor, value: Tensor, scale: float, reach: int, packing: Packing) -> Tensor:
-    options: dict[str, Any] = {"scale": scale, "window_size": (reach - 1, 0)}  # (-1, 0) is plainly causal
-    if "enable_gqa" in inspect.signature(varlen.varlen_attn).parameters:
-        options["enable_gqa"] = True
-    else:
-        key, value = (_repeat_heads(tensor, query.shape[1]) for tensor in (key, value))
-    offsets, longest = packing.device_offsets, int(packing.batch.lengths[-1])
-    output = varlen.varlen_attn(query, key, value, offsets, offsets, longest, longest, **options)
-    assert isinstance(output, Tensor)
-    return output.contiguous()
-
-
-def _repeat_heads(tensor: Tensor, heads: int) -> Tensor:
-    return tensor if tensor.shape[1] == heads else tensor.repeat_interleave(heads // tensor.shape[1], dim=1)
 
 
 def _attend_by_length(
@@ -177,7 +171,7 @@ def _attend_by_length(
 
 def _attend_block(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float, softcap: float) -> Tensor:
     if softcap or query.is_cuda:  # CUDA's kernel for masked attention wants equal numbers of heads
-        key, value = (_repeat_heads(tensor, query.shape[1]) for tensor in (key, value))
+        key, value = (repeat_heads(tensor, query.shape[1]) for tensor in (key, value))
     if softcap:
         scores = (query @ key.mT).mul_(scale / softcap).tanh_().mul_(softcap).add_(mask)
         return scores.softmax(-1) @ value

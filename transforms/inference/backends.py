@@ -22,6 +22,7 @@ class PlainBackend:
 
     name = "plain"
     packs: ClassVar[bool] = False
+    compiles: ClassVar[bool] = False
     autocasts: ClassVar[bool] = True
     is_compact: ClassVar[bool] = False
     is_reentrant = False
@@ -63,7 +64,6 @@ class BucketedBackend(PlainBackend):
     """The model's own layers on windows of equal length, and a tiled head."""
 
     name = "bucketed"
-    compiles: ClassVar[bool] = False
 
     def __init__(self, model: Any, traits: Traits, device: torch.device, dtype: torch.dtype) -> None:
         assert traits.curve is not None
@@ -94,7 +94,10 @@ class BucketedBackend(PlainBackend):
             hidden = reached.hidden.flatten(0, -2)[to_device(self._scored_outputs(batch), self.device)]
         else:
             raise NotImplementedError("the model does not call its head as a module")
-        return self.head.nll(hidden, batch)
+        nll = self.head.nll(hidden, batch)
+        if self.compiler and self.compiler.has_failed:
+            self.name = self.name.removesuffix("+compiled")  # the run records what really ran
+        return nll
 
     def _scored_outputs(self, batch: Batch) -> Ints:
         """Where the scored rows are among all that the model computed, padding included."""
@@ -130,14 +133,10 @@ class PackedBackend(PaddedBackend):
 
     def _tune(self, model: Any, traits: Traits, device: torch.device, dtype: torch.dtype) -> None:
         model.set_attn_implementation(attention.IMPLEMENTATION)
-        *inner_layers, last_layer = layers.decoder_layers(model)
+        last_layer = layers.decoder_layers(model)[-1]
         self.last_layer = frozenset(map(id, last_layer.modules()))
         self._tune_layers(model, device, dtype)
         self.last_layer = frozenset(map(id, last_layer.modules()))  # the ids of replaced modules may be used again
-        if self.compiler:
-            # The layers share one graph. The last is not compiled, since the rows that it skips vary by batch.
-            for layer in inner_layers:
-                self.compiler.compile_layer(layer)
 
     def _tune_layers(self, model: Any, device: torch.device, dtype: torch.dtype) -> None:
         layers.tune_layers(model, device, dtype, self.last_layer)
@@ -182,16 +181,37 @@ class CompiledBackend(PackedBackend):
     name = "packed+compiled"
     compiles = True
 
-    def nll(self, batch: Batch) -> Tensor:
-        nll = super().nll(batch)
-        if self.compiler and self.compiler.has_failed:
-            self.name = PackedBackend.name  # the run records what really ran
-        return nll
+    def _tune(self, model: Any, traits: Traits, device: torch.device, dtype: torch.dtype) -> None:
+        assert self.compiler is not None
+        model.set_attn_implementation(attention.IMPLEMENTATION)
+        # The last layer skips no rows here. Sharing the others' graph saves more than that would.
+        self.last_layer = frozenset()
+        self._tune_layers(model, device, dtype)
+        for layer in layers.decoder_layers(model):
+            self.compiler.compile_layer(layer)
+
+
+class CompiledPaddedBackend(PaddedBackend):
+    """The padded back end for bfloat16 on a GPU. Recurrent layers loop in Python, so only the others are compiled."""
+
+    name = "padded+compiled"
+    compiles = True
+
+    def _tune(self, model: Any, traits: Traits, device: torch.device, dtype: torch.dtype) -> None:
+        assert self.compiler is not None
+        super()._tune(model, traits, device, dtype)
+        for layer in layers.decoder_layers(model):
+            for module in layer.children():
+                if layers.is_row_wise(module):
+                    self.compiler.compile_row_wise(module)
+                elif type(module).__name__.endswith("Attention"):
+                    layers.attend_in_bfloat16(module, device)
 
 
 Backend = type[PlainBackend]
 
 
 def candidate_backends(device: torch.device, dtype: torch.dtype) -> list[Backend]:
-    backends: list[Backend] = [PackedBackend, PaddedBackend, BucketedBackend, PlainBackend]
-    return [CompiledBackend, *backends] if device.type == "cuda" and dtype == torch.bfloat16 else backends
+    backends = [CompiledBackend, PackedBackend, CompiledPaddedBackend, PaddedBackend, BucketedBackend, PlainBackend]
+    may_compile = device.type == "cuda" and dtype == torch.bfloat16
+    return [backend for backend in backends if may_compile or not backend.compiles]

@@ -29,11 +29,12 @@ class Compiler:
         self._call = torch.compile(own_copy, dynamic=True, fullgraph=True)
 
     def run(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """The first tensor among `args` is [..., rows, width]."""
-        rows = next(argument for argument in (*args, *kwargs.values()) if isinstance(argument, Tensor)).shape[-2]
-        if rows > 1 and not self.has_failed:  # Dynamo would compile a size of one anew
-            from torch._dynamo import exc
+        """The first tensor among `args` is [..., rows, width]. Each width is compiled anew, which gives wide loads."""
+        first = next(argument for argument in (*args, *kwargs.values()) if isinstance(argument, Tensor))
+        if first.shape[-2] > 1 and not self.has_failed:  # Dynamo would compile a size of one anew
+            from torch._dynamo import exc, mark_static
 
+            mark_static(first, first.ndim - 1)
             try:
                 return self._call(function, *args, **kwargs)
             except (exc.TorchDynamoException, exc.FailOnRecompileLimitHit) as error:
@@ -46,3 +47,8 @@ class Compiler:
         """Unlike `Module.compile`, this makes no reference cycle, which would keep the weights on the GPU."""
         forward, reference = type(layer).forward, weakref.ref(layer)
         layer.forward = lambda *args, **kwargs: self.run(forward, reference(), *args, **kwargs)
+
+    def compile_row_wise(self, layer: nn.Module) -> None:
+        """For a layer that treats each row alone. The rows are laid end to end, so any batch takes the same graph."""
+        forward, reference = type(layer).forward, weakref.ref(layer)
+        layer.forward = lambda x: self.run(forward, reference(), x.flatten(0, -2)).view(x.shape)

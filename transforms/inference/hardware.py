@@ -20,6 +20,8 @@ Matmul = Callable[[Tensor], Tensor]
 
 CPU_BATCH_SLOTS = 1024
 GPU_BATCH_SLOTS = 32768
+# CUDA's attention kernels give each window a block on an axis of their grid, which holds no more than this.
+MOST_WINDOWS = 65535
 CACHED_ELEMENTS = 1 << 18
 # More Python threads than this would queue for the interpreter's lock.
 MAX_STREAMS = 4
@@ -50,8 +52,7 @@ def default_matmul_is_slow() -> bool:
     return prefers_onednn() and "AMD" in torch.cpu.get_capabilities()["cpu_name"]
 
 
-# These two functions and `int8_matmul_for` are the only uses of torch's private operators.
-# No public one takes a packed weight.
+# These two functions and `int8_matmul_for` use torch's private operators, since no public one takes a packed weight.
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str = "none") -> Tensor:
     return cast(Tensor, torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, activation, [], ""))
 
@@ -78,7 +79,8 @@ def matmul_for(
     elif device.type == "cpu" and bias is not None and compute_dtype == torch.float32:
         multiply = partial(_multiply_then_add, weight, bias)
     else:
-        multiply = partial(torch.nn.functional.linear, weight=weight, bias=bias)
+        # torch.compile takes a parameter's sizes as constants. With variable ones it would load a value at a time.
+        multiply = partial(torch.nn.functional.linear, weight=torch.nn.Parameter(weight, False), bias=bias)
     if dtype == torch.float32:
         return multiply
     # The result is rounded even when emulated, so that every CPU gives the same accuracy.

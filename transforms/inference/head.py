@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -89,7 +88,6 @@ class TiledHead:
         columns = to_device(batch.target_ids % self.tile_size, hidden.device)
         cuts = np.searchsorted(batch.target_ids, np.arange(len(self.tiles) + 1) * self.tile_size).tolist()
         operand, exact = self.operand(hidden), self.exact_logits(hidden, rows, batch)
-        log_sum_exp = partial(self.compiler.run, _log_sum_exp) if self.compiler else _log_sum_exp_in_place
         # Allocate the results first. Allocated between tiles, they would fragment the heap by gigabytes.
         target_logits = hidden.new_empty(len(rows), dtype=torch.float32) if exact is None else exact
         tile_sums = hidden.new_empty(len(self.tiles), len(hidden), dtype=torch.float32)
@@ -99,9 +97,15 @@ class TiledHead:
                 target_logits[begin:end] = logits[rows[begin:end], columns[begin:end]]
             elif end > begin:
                 logits[rows[begin:end], columns[begin:end]] = target_logits[begin:end]
-            tile_sum.copy_(log_sum_exp(logits))
+            tile_sum.copy_(self._log_sum_exp(logits))
             del logits
         return tile_sums.logsumexp(0)[rows] - target_logits
+
+    def _log_sum_exp(self, logits: Tensor) -> Tensor:
+        if self.compiler and logits.shape[1] == self.tile_size:  # the narrower last tile is not worth a graph
+            result: Tensor = self.compiler.run(_log_sum_exp, logits)
+            return result
+        return _log_sum_exp_in_place(logits)
 
 
 def _log_sum_exp(logits: Tensor) -> Tensor:

@@ -1,6 +1,8 @@
 """Faster stand-ins for the layers that transformers' architectures share."""
 
+import inspect
 import math
+import weakref
 from collections.abc import Container
 from typing import Any
 
@@ -61,6 +63,24 @@ def decoder_layers(model: nn.Module) -> list[nn.Module]:
 def is_linear(module: nn.Module) -> bool:
     """Exact types only: a subclass may compute something else."""
     return type(module) in (nn.Linear, Conv1D)
+
+
+def is_row_wise(module: nn.Module) -> bool:
+    """Whether it is a norm or a dense MLP, and takes nothing but the hidden states."""
+    is_dense = not any(map(is_experts, module.modules()))
+    has_one_input = len(inspect.signature(module.forward).parameters) == 1
+    return type(module).__name__.endswith(("MLP", "RMSNorm")) and is_dense and has_one_input
+
+
+def attend_in_bfloat16(attention: nn.Module, device: torch.device) -> None:
+    """Tuned linear layers give float32, for which a GPU has no fast attention."""
+    forward, reference = type(attention).forward, weakref.ref(attention)
+
+    def autocast_forward(*args: Any, **kwargs: Any) -> Any:
+        with torch.autocast(device.type, torch.bfloat16):
+            return forward(reference(), *args, **kwargs)
+
+    attention.forward = autocast_forward
 
 
 def linear_layers(model: nn.Module) -> list[str]:

@@ -13,7 +13,7 @@ from ...schemas.errors import RunError, UsageError, first_line
 from ...schemas.protocol import Precision, ScoringProtocol
 from ..arrays import Floats, Ints, segment_sums
 from . import hardware
-from .backends import Backend, CompiledBackend, PlainBackend, candidate_backends
+from .backends import Backend, PlainBackend, candidate_backends
 from .batches import lay_out, plan_by_length
 from .calibration import probe_for_int8
 from .head import TILE_SIZE
@@ -115,7 +115,7 @@ class Scorer:
                 # The back end has changed the model. Free it before the next one loads.
                 model = None
                 vars(self).pop("backend", None)
-                if self.device.type == "cuda" or backend is CompiledBackend:
+                if self.device.type == "cuda" or backend.compiles:
                     hardware.release_gpu_memory()
             self.passed_over[backend.name] = problem
             logger.info("The %s back end does not suit this model: %s", backend.name, problem)
@@ -123,7 +123,8 @@ class Scorer:
             if self.precision == "int8":
                 raise UsageError(f"int8 does not suit this model: {problem}; choose another --precision")
             raise RunError(f"the model does not run on {self.device} in {self.dtype}: {problem}")
-        if reason := self.passed_over.get(CompiledBackend.name):
+        if not backend.compiles and (compiled := [name for name in self.passed_over if name.endswith("+compiled")]):
+            reason = self.passed_over[compiled[-1]]
             logger.warning("The model runs more slowly, on the %s back end and not compiled: %s", backend.name, reason)
 
     def _probe(self, model: Any, window: int, tokenize: Tokenize | None) -> Probe:
@@ -155,7 +156,8 @@ class Scorer:
         """Queue a batch on the device. When memory runs out, halve the budget for good and carry on."""
         batch = lay_out(tokens, windows, self.prefix, share=self.backend.packs)
         # A batch computes its first window whole, although the plan may have counted on sharing it.
-        if batch.size - batch.lengths[-1] < 2 * self.budget or len(windows) == 1:
+        fits = batch.size - batch.lengths[-1] < 2 * self.budget and len(windows) <= hardware.MOST_WINDOWS
+        if fits or len(windows) == 1:
             try:
                 with torch.inference_mode(), hardware.using(self.device):
                     return [(batch.target_places, self.backend.nll(batch))]
