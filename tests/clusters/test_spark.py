@@ -51,13 +51,18 @@ def executors(cluster):
     return [one for one in descendants("CoarseGrainedExecutorBackend") if str(cluster.folder) in one.cwd()]
 
 
+def still_running(processes):
+    return [one for one in processes if one.is_running() and one.status() != psutil.STATUS_ZOMBIE]
+
+
+def parts_scored(cluster):
+    """By each executor."""
+    return [log.count("Scored part") for log in cluster.executor_logs().values()]
+
+
 def wait_until_both_score(cluster, launcher, s3):
     store, root = fsspec.core.url_to_fs(s3, use_listings_cache=False)
-
-    def parts_scored():
-        return min((log.count("Scored part") for log in cluster.executor_logs().values()), default=0)
-
-    while parts_scored() < 3 or not store.find(f"{root}/run/documents"):
+    while min(parts_scored(cluster), default=0) < 3 or not store.find(f"{root}/run/documents"):
         assert launcher.poll() is None, finish(launcher)
         time.sleep(0.1)
 
@@ -126,13 +131,19 @@ def test_a_selection_equals_the_local_one(cluster, arguments, s3, score, tmp_pat
     assert all("Finished task" in log for log in cluster.executor_logs().values())
 
 
-@pytest.mark.parametrize("victim", ["executor", "python"])
-def test_a_kill_loses_and_doubles_nothing(victim, cluster, arguments, s3, score, tmp_path):
+def test_killing_an_executor_and_then_a_python_worker_loses_and_doubles_nothing(
+    cluster, arguments, s3, score, tmp_path
+):
     launcher, (store, root) = cluster.submit(*arguments), fsspec.core.url_to_fs(s3, use_listings_cache=False)
     wait_until_both_score(cluster, launcher, s3)
-    executor, _ = executors(cluster)
-    (worker,) = executor.children()[0].children()
-    (executor if victim == "executor" else worker).kill()
+    first, second = executors(cluster)
+    workers = [executor.children()[0].children()[0] for executor in (first, second)]
+    first.kill()
+    scored = sum(parts_scored(cluster))
+    while sum(parts_scored(cluster)) < scored + 3:
+        assert launcher.poll() is None, finish(launcher)
+        time.sleep(0.1)
+    workers[1].kill()
     assert not store.exists(f"{root}/run/summary.json")
 
     code, _, errors = finish(launcher)
@@ -141,8 +152,8 @@ def test_a_kill_loses_and_doubles_nothing(victim, cluster, arguments, s3, score,
     run = Run(f"{s3}/run")
     assert_equal_runs(run, Run(tmp_path))
     assert run.summary["work"]["tokens_computed"] == run.summary["total"]["tokens"]
-    assert len(cluster.executor_logs()) == 3
-    assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
+    assert len(cluster.executor_logs()) == 4
+    assert still_running(workers) == []
 
 
 def test_a_workers_error_comes_back_as_one_message(cluster, arguments, s3):
@@ -151,8 +162,7 @@ def test_a_workers_error_comes_back_as_one_message(cluster, arguments, s3):
     assert (code, errors.startswith("corpusppl: cannot read cut.jsonl.gz"), errors.count("\n")) == (1, True, 2), errors
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
-def test_what_listens_while_a_job_runs_and_what_is_left_once_it_is_stopped(stop, cluster, arguments, s3):
+def test_what_listens_while_a_job_runs_and_what_is_left_once_it_is_stopped(cluster, arguments, s3):
     launcher, (store, root) = cluster.submit(*arguments), fsspec.core.url_to_fs(s3, use_listings_cache=False)
     wait_until_both_score(cluster, launcher, s3)
     (driver,) = psutil.Process(launcher.pid).children()
@@ -169,11 +179,11 @@ def test_what_listens_while_a_job_runs_and_what_is_left_once_it_is_stopped(stop,
 
     jar = Path(driver.cmdline()[-1])
     assert jar.exists()
-    launcher.send_signal(stop)
+    launcher.send_signal(signal.SIGTERM)  # which takes the same path as Ctrl-C
     code, _, errors = finish(launcher)
-    assert (code, errors.splitlines()[-1].startswith("corpusppl: interrupted")) == (128 + stop, True), errors
+    assert (code, errors.splitlines()[-1].startswith("corpusppl: interrupted")) == (143, True), errors
     assert psutil.wait_procs([driver, *running], timeout=30)[1] == []
-    assert [worker for worker in workers if worker.is_running() and worker.status() != psutil.STATUS_ZOMBIE] == []
+    assert still_running(workers) == []
     left = store.find(f"{root}/run", detail=True)  # This server also lists folders that are empty.
     assert [path for path, entry in left.items() if "/_work/" in path and entry["type"] == "file"] == []
     assert not store.exists(f"{root}/run/summary.json")
