@@ -13,7 +13,7 @@ from transformers.pytorch_utils import Conv1D
 
 from corpusppl.transforms.inference import hardware
 from corpusppl.transforms.inference.windows import Windows
-from corpusppl.transforms.model.process import tune_process_memory
+from corpusppl.transforms.model.process import tune_process
 
 
 def needed_flops(model: Any, windows: Windows) -> float:
@@ -29,7 +29,7 @@ def needed_flops(model: Any, windows: Windows) -> float:
 
 def cpu_roof(precision: str, seconds: float = 1.0) -> float:
     """The best sustained FLOP/s of any routine, with the cores working together or each on its own."""
-    tune_process_memory()
+    tune_process()
     native = precision == "bfloat16" and hardware.cpu_has_bfloat16()
     x, weight = (torch.randn(rows, 1024).to(torch.bfloat16 if native else torch.float32) for rows in (1024, 2048))
     routines: list[Callable[[], object]] = [partial(torch.mm, x, weight.T.contiguous())]

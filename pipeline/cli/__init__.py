@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from ...schemas.errors import CorpuspplError
-from ...transforms.model.process import rare_garbage_collections, tune_process_memory
+from ...transforms.model.process import rare_garbage_collections, tune_process
 from ..runners.beam_internals import cause
 from ..signals import Terminated, orderly_stop
 from .arguments import parse
@@ -71,7 +71,7 @@ def run() -> NoReturn:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # cron's locale may be ASCII
     # Beam's threads die with a traceback when they lose their connection, which the launcher rides out.
     threading.excepthook = lambda failure: logging.getLogger("threading").error("", exc_info=failure.exc_value)
-    tune_process_memory()
+    tune_process()
     with rare_garbage_collections():
         code = main(sys.argv[1:])
     with suppress(BrokenPipeError):

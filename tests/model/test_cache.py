@@ -78,7 +78,7 @@ def test_a_call_that_finishes_first_leaves_the_other_running(score, corpus, plai
 
 @pytest.mark.usefixtures("config")
 def test_a_users_pipeline_frees_its_model_and_leaves_the_process_alone(tiny_model, monkeypatch):
-    monkeypatch.setattr(cache, "tune_process_memory", None)
+    monkeypatch.setattr(cache, "tune_process", None)
     with beam.Pipeline("FnApiRunner") as pipeline:
         _ = pipeline | beam.Create(["the river"]) | ScoreDocuments(str(tiny_model), device="cpu")
     assert not cache._models

@@ -225,6 +225,12 @@ def test_help_imports_nothing_slow():
     assert not imported & {"apache_beam", "torch", "transformers", "pyarrow"}
 
 
+def test_a_model_from_the_hub_leaves_no_warning_at_exit(corpus, tmp_path):
+    flags = ["--model=distilbert/distilgpt2", f"--output={tmp_path / 'run'}", "--dry-run"]
+    command = [sys.executable, "-m", "corpusppl.pipeline", "score", corpus, *flags]
+    assert "leaked" not in subprocess.run(command, capture_output=True, text=True, check=True).stderr
+
+
 def test_a_terminal_shows_a_bar_and_no_noise(tiny_model, tmp_path):
     path = corpora.write_jsonl(tmp_path / "a.jsonl", corpora.records(6000))
     screen, terminal = pty.openpty()

@@ -22,7 +22,7 @@ from ..store.urls import display
 from .devices import device_names
 from .files import cache_folder, model_folder, weights_fingerprint
 from .loading import load_model, load_tokenizer, loading_lock
-from .process import tune_process_memory
+from .process import tune_process
 from .tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -126,7 +126,7 @@ def cached_scorer(config: ScorerConfig) -> Iterator[JobScorer]:
         _require_running(config.job_id)  # or a thread that outlives its job would load the model for good
         if config not in _models:
             if not _is_launcher.is_set():
-                tune_process_memory()
+                tune_process()
             _models[config] = _SharedModel([_Device(name) for name in device_names(config.device, config.precision)])
         _models[config].job_ids.add(config.job_id)
         device = min(_models[config].devices, key=lambda device: device.busy_threads)

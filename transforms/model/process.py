@@ -1,4 +1,4 @@
-"""How the process collects garbage, keeps freed memory, and gives it back."""
+"""Settings of the whole process: how it collects garbage, keeps freed memory, and gives it back."""
 
 import ctypes
 import gc
@@ -27,8 +27,12 @@ def rare_garbage_collections() -> Iterator[None]:
             gc.set_threshold(*thresholds)
 
 
-def tune_process_memory() -> None:
-    """Speed scoring up. This cannot be undone, so it is for the command and for workers, never a user's program."""
+def tune_process() -> None:
+    """Settings that cannot be undone. So this is for the command and for workers, never a user's program."""
+    from tqdm import tqdm
+
+    # tqdm's own lock is a semaphore. Python reports it as leaked, since these processes exit without cleaning up.
+    tqdm.set_lock(threading.RLock())
     # oneDNN and torch keep half a megabyte for each shape of matmul, by default for 1,024 shapes.
     for capacity in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(capacity, "128")
