@@ -4,6 +4,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Beam's Google libraries slow every import of it, so the clusters' tests have an environment of their own.
 CLUSTERS := $(VENV)-clusters
+# Pinned, so that a library's new release cannot fail a commit that passed before.
+TESTED_VERSIONS := tests/constraints.txt
 IN_PARALLEL := --numprocesses 2 --dist worksteal
 # The tests start many processes, each of which would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -53,11 +55,13 @@ lint-deploy:
 benchmark: $(VENV)/.installed-benchmarks
 	$(BIN)/python -m benchmarks.peers $(CORPORA)
 
-# The container image's versions.
+PIN = $(BIN)/uv pip compile --quiet --no-header --no-annotate --upgrade \
+	--python-version $(PYTHON_VERSION) --python-platform x86_64-manylinux_2_40 setup.py
+
+# Move the container image and the tests to the newest versions that setup.py allows.
 pins: | $(BIN)/uv
-	$(BIN)/uv pip compile --quiet --no-header --no-annotate --upgrade \
-		--python-version $(PYTHON_VERSION) --python-platform x86_64-manylinux_2_40 \
-		--extra adapters --extra dataflow --extra quantized --extra s3 --output-file deploy/requirements.txt setup.py
+	$(PIN) --extra adapters --extra dataflow --extra quantized --extra s3 --output-file deploy/requirements.txt
+	$(PIN) --extra dataflow --extra dev --extra s3 --extra spark --output-file $(TESTED_VERSIONS)
 
 # uv installs torch's gigabytes many times as fast as pip.
 $(BIN)/uv:
@@ -70,11 +74,15 @@ $(VENV)/.installed: setup.py | $(BIN)/uv
 	$(INSTALL) . --compile-bytecode
 	touch $@
 
-$(VENV)/.installed-%: setup.py | $(BIN)/uv
-	$(INSTALL) '.[s3,gcs,$*]' --compile-bytecode
+$(VENV)/.installed-dev: setup.py $(TESTED_VERSIONS) | $(BIN)/uv
+	$(INSTALL) '.[s3,gcs,dev]' --constraints $(TESTED_VERSIONS) --compile-bytecode
 	touch $@
 
-$(CLUSTERS)/.installed: setup.py | $(BIN)/uv
+$(VENV)/.installed-benchmarks: setup.py | $(BIN)/uv
+	$(INSTALL) '.[s3,gcs,benchmarks]' --compile-bytecode
+	touch $@
+
+$(CLUSTERS)/.installed: setup.py $(TESTED_VERSIONS) | $(BIN)/uv
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(CLUSTERS)
-	$(INSTALL) '.[s3,dataflow,spark,dev]'
+	$(INSTALL) '.[s3,dataflow,spark,dev]' --constraints $(TESTED_VERSIONS)
 	touch $@

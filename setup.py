@@ -40,6 +40,7 @@ setup(
         "fasteners>=0.19,<1",
         "filelock>=3.16,<5",
         "fsspec>=2026.1",
+        "httpcore2>=2,<2.19",  # the hub's client; 2.19 cannot connect if HF_HUB_ETAG_TIMEOUT is very long
         "huggingface-hub>=2.4,<3",
         "jinja2>=3.1.6,<4",
         "matplotlib>=3.10.5,<4",

@@ -55,6 +55,12 @@ def test_a_dataset_is_read_by_folder_glob_file_and_revision(serve):
         assert list(texts(listed(url))) == TEXTS
 
 
+def test_the_hub_is_reached_with_a_timeout_that_means_never(serve, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 10**9)
+    serve({"main": FILES})
+    assert len(listed(DATASET).files) == 3
+
+
 @pytest.mark.usefixtures("size")
 @pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz"])
 def test_a_commit_after_the_listing_is_noticed(name, serve):
