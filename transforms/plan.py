@@ -41,7 +41,7 @@ def commit_plan(staged: Staged, job: Job) -> Plan:
     if tally.documents < earlier.held.documents / 2 and not job.overwrite:
         raise UsageError(
             f"{launch.run} has scores for {earlier.held.documents:,} documents, and this input would leave it with "
-            f"{tally.documents:,}. The run is as it was. {HOW_TO_SHRINK.format(launch.run)}"
+            f"{tally.documents:,}. Its scores are as they were. {HOW_TO_SHRINK.format(launch.run)}"
         )
 
     if launch.get_work(STAGE) == READING:  # a runner may repeat this step after scoring has begun

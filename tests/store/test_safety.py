@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -103,6 +104,28 @@ def test_a_launch_that_fails_at_once_does_not_hide_an_unfinished_runs_scores(
         score(corpus, output=tmp_path, sample=0.05, **IN_PARTS)
     stored = sum(pq.read_table(tmp_path / "documents")["tokens"].to_pylist())
     assert score(corpus, output=tmp_path, **IN_PARTS).work.tokens_reused == stored > 0
+
+
+def test_a_refused_launch_stops_a_running_one_but_costs_it_no_scores(score, corpus, plain_run, tmp_path, monkeypatch):
+    run, few = tmp_path / "run", corpora.write_jsonl(tmp_path / "few.jsonl", corpora.records(2))
+    calls, write_part = itertools.count(), Launch.write_part
+
+    def launch_with_too_few():
+        with pytest.raises(UsageError, match=r"leave it with 2\. Its scores are as they were"):
+            score(few, output=run, **IN_PARTS)
+
+    def interrupted(*arguments):
+        if next(calls) == 5:
+            with ThreadPoolExecutor() as pool:
+                pool.submit(launch_with_too_few).result()
+        write_part(*arguments)
+
+    monkeypatch.setattr(Launch, "write_part", interrupted)
+    with pytest.raises(RunError, match="a newer launch has taken over"):
+        score(corpus, output=run, beam_args=["--direct_num_workers=1"], **IN_PARTS)
+    stored = sum(pq.read_table(run / "documents")["tokens"].to_pylist())
+    assert score(corpus, output=run, **IN_PARTS).work.tokens_reused == stored > 0
+    assert_equal_runs(Run(run), plain_run)
 
 
 def test_shrinking_on_purpose_keeps_the_scores_or_is_refused(score, corpus, tmp_path):
