@@ -50,7 +50,7 @@ setup(
         "pydantic>=2.12,<3",
         "rich>=14.3,<16",
         "scipy>=1.16.1,<2",
-        "sentencepiece>=0.2.1,<0.3",
+        "sentencepiece>=0.2.1,<0.2.3",  # 0.2.3 fails beside protobuf 6, which Dataflow's libraries need
         "tenacity>=8.3,<10",
         "tiktoken>=0.12,<1",
         "tokenizers>=0.23.1,<0.24",
