@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 import uuid
 from functools import partial
@@ -16,7 +17,7 @@ import fsspec
 import s3fs
 
 from corpusppl import pipeline
-from corpusppl.pipeline.cli import main
+from corpusppl.pipeline.cli import InertFormatter, main
 from corpusppl.transforms.model.process import RARE_COLLECTIONS
 from tests.support import beam_caches, corpora, models, runs, stores
 
@@ -34,6 +35,16 @@ def pytest_collection_modifyitems(items):
         return "s3_port" in item.fixturenames or any(isinstance(one, str) and one == "s3" for one in parameters)
 
     items.sort(key=lambda item: (not needs_s3(item), item.path.parent.name != "store"))
+
+
+@pytest.fixture(autouse=True)
+def without_the_commands_logging():
+    """The command sets up logging for the whole process, to a stream that pytest closes after the test."""
+    level = logging.root.level
+    yield
+    logging.root.setLevel(level)
+    for handler in [one for one in logging.root.handlers if isinstance(one.formatter, InertFormatter)]:
+        logging.root.removeHandler(handler)
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ import torch
 
 from corpusppl import pipeline
 from corpusppl.schemas.errors import RunError, UsageError
+from corpusppl.schemas.tables import TOKENS
 from corpusppl.transforms.store.launch import Launch
 from corpusppl.transforms.store.storage import Folder
 from tests.support import corpora, models, stores
@@ -193,7 +194,8 @@ def test_a_damaged_part_in_a_store_is_replaced(s3, score, corpus, plain_run):
     stored = Run(f"{s3}/one")
     path = stored.filesystem.glob(f"{stored.root}/tokens/*")[0]
     content = bytearray(stored.filesystem.cat_file(path))
-    content[len(content) // 3] ^= 1
+    scores = pq.read_metadata(pa.BufferReader(content)).row_group(0).column(TOKENS.get_field_index("nll"))
+    content[scores.data_page_offset + scores.total_compressed_size - 1] ^= 1
     stores.upload(f"{s3}/one/tokens", {path.rpartition("/")[2]: bytes(content)})
     assert score(corpus, output=f"{s3}/two", reuse=f"{s3}/one", **IN_PARTS).work.tokens_computed > 0
     assert_equal_runs(Run(f"{s3}/two"), plain_run)
