@@ -1,6 +1,5 @@
 """What the commands read of a run, and that they check it."""
 
-import pyarrow.parquet as pq
 import pytest
 
 from corpusppl.pipeline import compare, passages, report, select
@@ -8,6 +7,7 @@ from corpusppl.schemas.errors import RunError
 from corpusppl.transforms.analysis.stored_run import StoredRun
 from corpusppl.transforms.store.run_folder import RunFolder
 from tests.support.generated import publish, scored_rows, scored_tables, write_run
+from tests.support.runs import with_damaged_scores
 
 
 @pytest.fixture
@@ -57,11 +57,6 @@ def test_a_flipped_bit_in_a_score_is_noticed(tmp_path):
         ("tokens", passages),
     ):
         (path,) = (write_run(tmp_path / "run", rows) / table).iterdir()
-        footer, content = pq.read_metadata(path), bytearray(path.read_bytes())
-        chunk = next(
-            one for one in map(footer.row_group(0).column, range(footer.num_columns)) if one.path_in_schema == "nll"
-        )
-        content[chunk.data_page_offset + chunk.total_compressed_size - 1] ^= 1
-        path.write_bytes(content)
+        path.write_bytes(with_damaged_scores(path.read_bytes()))
         with pytest.raises(RunError, match=f"{path.name} is damaged.*(?i:checksum)"):
             command(tmp_path / "run")

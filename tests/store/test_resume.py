@@ -27,10 +27,9 @@ from corpusppl.transforms.store.work import decode_shard, load_shards
 from corpusppl.transforms.summarize import summarize
 from tests.support import corpora, models
 from tests.support.life_cycle import CHANGES, at_request
-from tests.support.runs import Run, assert_equal_runs, start_command
+from tests.support.runs import ONE_THREAD, Run, assert_equal_runs, start_command
 
 IN_PARTS = {"group_by": "lang", "part_bytes": 1500}
-ONE_THREAD = ["--direct_num_workers=1"]
 
 
 def published_tokens(run):

@@ -11,11 +11,10 @@ import torch
 
 from corpusppl import pipeline
 from corpusppl.schemas.errors import RunError, UsageError
-from corpusppl.schemas.tables import TOKENS
 from corpusppl.transforms.store.launch import Launch
 from corpusppl.transforms.store.storage import Folder
 from tests.support import corpora, models, stores
-from tests.support.runs import Run, assert_equal_runs
+from tests.support.runs import ONE_THREAD, Run, assert_equal_runs, with_damaged_scores
 
 IN_PARTS = {"group_by": "lang", "part_bytes": 1500}
 FORMAT_1 = corpora.ROOT / "tests/fixtures/format-1"
@@ -123,7 +122,7 @@ def test_a_refused_launch_stops_a_running_one_but_costs_it_no_scores(score, corp
 
     monkeypatch.setattr(Launch, "write_part", interrupted)
     with pytest.raises(RunError, match="a newer launch has taken over"):
-        score(corpus, output=run, beam_args=["--direct_num_workers=1"], **IN_PARTS)
+        score(corpus, output=run, beam_args=ONE_THREAD, **IN_PARTS)
     stored = sum(pq.read_table(run / "documents")["tokens"].to_pylist())
     assert score(corpus, output=run, **IN_PARTS).work.tokens_reused == stored > 0
     assert_equal_runs(Run(run), plain_run)
@@ -193,10 +192,7 @@ def test_a_damaged_part_in_a_store_is_replaced(s3, score, corpus, plain_run):
     score(corpus, output=f"{s3}/one", **IN_PARTS)
     stored = Run(f"{s3}/one")
     path = stored.filesystem.glob(f"{stored.root}/tokens/*")[0]
-    content = bytearray(stored.filesystem.cat_file(path))
-    scores = pq.read_metadata(pa.BufferReader(content)).row_group(0).column(TOKENS.get_field_index("nll"))
-    content[scores.data_page_offset + scores.total_compressed_size - 1] ^= 1
-    stores.upload(f"{s3}/one/tokens", {path.rpartition("/")[2]: bytes(content)})
+    stores.upload(f"{s3}/one/tokens", {path.rpartition("/")[2]: with_damaged_scores(stored.filesystem.cat_file(path))})
     assert score(corpus, output=f"{s3}/two", reuse=f"{s3}/one", **IN_PARTS).work.tokens_computed > 0
     assert_equal_runs(Run(f"{s3}/two"), plain_run)
 

@@ -27,13 +27,12 @@ from corpusppl.transforms.model.process import RARE_COLLECTIONS
 from corpusppl.transforms.store.storage import Folder
 from corpusppl.transforms.token_scores import TokenScores
 from tests.support import corpora, models
-from tests.support.runs import Run, assert_same_rows
+from tests.support.runs import ONE_THREAD, Run, assert_same_rows
 
 CHANGES = ("write", "copy_from", "move", "remove_files", "remove")
 READS = ("read", "names", "exists")
 OTHER_FLAGS = [{"sample": 0.6}, {"no_text": True}, {"group_by": "lang"}, {"stride": 8}, {"part_bytes": 700}]
 FAULTS = ("kills", "store errors", "damaged files", "takeovers")
-ONE_THREAD = ["--direct_num_workers=1"]
 
 
 @contextmanager

@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
+ONE_THREAD = ["--direct_num_workers=1"]
+
 
 class Run:
     """A run as another program sees it: summary.json, and a plain glob over each folder."""
@@ -32,6 +34,14 @@ class Run:
 
     def column(self, name):
         return self.documents[name].to_pylist()
+
+
+def with_damaged_scores(parquet):
+    """The bytes of a Parquet file, with one bit flipped at the end of its `nll` column."""
+    content, footer = bytearray(parquet), pq.read_metadata(pa.BufferReader(parquet))
+    scores = footer.row_group(0).column(footer.schema.names.index("nll"))
+    content[scores.data_page_offset + scores.total_compressed_size - 1] ^= 1
+    return bytes(content)
 
 
 def assert_equal_runs(one, other, *, but=()):
