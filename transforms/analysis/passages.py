@@ -6,7 +6,6 @@ from ...schemas.documents import UnusualPassage
 from ...schemas.totals import LN2, ratio_or_none
 from ..arrays import Floats
 from ..profile_tables import PASSAGE_TOKENS, PASSAGES_KEPT, SCORE_UNITS
-from ..store.storage import in_parallel
 from .show import StoredDocument
 from .stored_run import StoredRun
 
@@ -22,7 +21,7 @@ def find_passages(run: StoredRun, sign: int, count: int = PASSAGES_KEPT) -> list
         document = StoredDocument(run, run.part_named(table.part[row]), int(table.doc_key[row]))
         return _passage(document, sign, table.start[row], table.score[row] / SCORE_UNITS), document
 
-    return in_parallel(read, np.flatnonzero(table.sign == sign)[:count].tolist())
+    return run.folder.map(read, np.flatnonzero(table.sign == sign)[:count].tolist())
 
 
 def _passage(document: StoredDocument, sign: int, window: int, contrast: float) -> UnusualPassage:
