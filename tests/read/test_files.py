@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import os
 import random
+import threading
 import time
 import zipfile
 
@@ -17,6 +18,8 @@ from corpusppl.schemas.options import ReadOptions
 from corpusppl.transforms.read import files
 from corpusppl.transforms.read.documents import FieldsSeen, read_documents
 from corpusppl.transforms.read.formats import streams
+from corpusppl.transforms.store import retries
+from corpusppl.transforms.store.storage import in_parallel
 from tests.support import corpora, stores
 
 TEXTS = [hashlib.sha256(bytes([number])).hexdigest() for number in range(250)]
@@ -184,3 +187,38 @@ def test_files_of_one_name_in_two_archives_are_both_read(tmp_path, size):
         with zipfile.ZipFile(tmp_path / f"{name}.zip", "w", zipfile.ZIP_DEFLATED) as archive:
             archive.writestr("part.jsonl", JSONL)
     assert list(texts(listed(f"zip://*.jsonl::{tmp_path}/a.zip", f"zip://part.jsonl::{tmp_path}/b.zip"))) == TEXTS * 2
+
+
+@pytest.mark.parametrize("caller", ["open_inputs", "in_parallel"])
+def test_requests_that_nobody_waits_for_are_not_retried(caller, monkeypatch):
+    monkeypatch.setattr(retries, "PATIENCE_SECONDS", 5)
+    is_down, has_failed, threads, outages = threading.Event(), threading.Event(), [], []
+
+    def choose_fault(_method, _path):
+        return 503 if is_down.is_set() else None
+
+    def note_retry(*_):
+        threads.append(threading.current_thread())
+        has_failed.set()
+
+    def request(file):
+        if file is None:
+            has_failed.wait(10)
+            raise KeyboardInterrupt
+        return files.checksum_of(file, listing.inputs)
+
+    monkeypatch.setattr(retries, "_announce", note_retry)
+    monkeypatch.setattr(retries, "OutageError", lambda message: outages.append(message) or RunError())
+    with stores.website({"a.jsonl": JSONL}) as web_port, stores.faulty_proxy(web_port, choose_fault) as port:
+        listing = listed(f"http://{stores.HOST}:{port}/a.jsonl")
+        is_down.set()
+        if caller == "open_inputs":
+            opened = files.open_inputs(listing.files, listing.inputs)
+            next(opened)
+            has_failed.wait(10)
+            opened.close()
+        else:
+            with pytest.raises(KeyboardInterrupt):
+                in_parallel(request, [None, *listing.files])
+        threads[0].join()
+    assert not outages  # it did not go on to the end of its patience

@@ -102,8 +102,9 @@ def test_each_operation_is_one_request_on_s3(s3, s3_port, use_s3):
 def test_an_outage_is_ridden_out_for_five_minutes_and_announced_once(monkeypatch, caplog):
     clock = SimpleNamespace(now=0.0)
     fake = SimpleNamespace(monotonic=lambda: clock.now, sleep=lambda wait: setattr(clock, "now", clock.now + wait))
-    for module in (tenacity, tenacity.nap, retries):
+    for module in (tenacity, retries):
         monkeypatch.setattr(module, "time", fake)
+    monkeypatch.setattr(tenacity, "sleep_using_event", lambda _: fake.sleep)
     monkeypatch.setattr(retries, "_announced_at", -1e9)
 
     def request(back_at):

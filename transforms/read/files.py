@@ -4,7 +4,6 @@ import hashlib
 import io
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import IO, Any, NamedTuple
@@ -13,6 +12,7 @@ import xxhash
 
 from ...schemas.errors import CorpuspplError, RunError
 from ..store.clients import REQUESTS_IN_FLIGHT, Client, RangeFile, RemoteClient, connect, version_of
+from ..store.retries import RequestPool
 from ..store.storage import explained
 
 SMALL_FILE_BYTES = 1 << 20
@@ -56,7 +56,7 @@ def open_inputs(
 ) -> Iterator[tuple[InputFile, Opener]]:
     """Each file with a way to open it. Small remote files are fetched ahead, since their cost is latency."""
     clients = {number: connect(inputs[number]) for number in {file.input for file in files}}
-    pool = ThreadPoolExecutor(REQUESTS_IN_FLIGHT)
+    pool = RequestPool(REQUESTS_IN_FLIGHT)
 
     def opener(file: InputFile) -> Opener:
         if kept and file.source in kept:
@@ -69,7 +69,7 @@ def open_inputs(
     try:
         yield from [(file, opener(file)) for file in files]
     except BaseException:
-        pool.shutdown(wait=False, cancel_futures=True)
+        pool.abandon()
         raise
     pool.shutdown(wait=False)
 

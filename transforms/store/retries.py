@@ -2,8 +2,11 @@
 
 import logging
 import math
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import Any
 
 import tenacity
@@ -34,18 +37,34 @@ PERMANENT_ERRORS = {
 TRANSIENT_S3_CODES = {"InternalError", "RequestTimeout", "ServiceUnavailable", "SlowDown", "Throttling"}
 
 _announced_at = -math.inf
+_pool_abandoned: ContextVar[threading.Event] = ContextVar("pool_abandoned")
 
 
 class OutageError(RunError):
     """A store kept failing for as long as the job was willing to wait."""
 
 
+class RequestPool(ThreadPoolExecutor):
+    """Threads for requests. Python waits for them when it exits, so they must not outlast their use in an outage."""
+
+    def __init__(self, threads: int) -> None:
+        self._abandoned = threading.Event()
+        super().__init__(threads, initializer=_pool_abandoned.set, initargs=(self._abandoned,))
+
+    def abandon(self) -> None:
+        """Drop the requests that have not begun, and stop retrying the others."""
+        self.shutdown(wait=False, cancel_futures=True)
+        self._abandoned.set()
+
+
 def retried[Result](url: str, request: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
     """Make a request to the store of `url`, and repeat it after each transient error. It must be idempotent."""
     if is_local(url):
         return request(*args, **kwargs)
+    abandoned = _pool_abandoned.get(threading.Event())
     retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(is_transient),
+        retry=tenacity.retry_if_exception(lambda error: is_transient(error) and not abandoned.is_set()),
+        sleep=tenacity.sleep_using_event(abandoned),
         wait=tenacity.wait_random_exponential(multiplier=0.25, max=LONGEST_WAIT_SECONDS),
         stop=tenacity.stop_after_delay(PATIENCE_SECONDS),
         before_sleep=lambda state: _announce(url, state.outcome),

@@ -7,13 +7,12 @@ import uuid
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any, NamedTuple
 
-from ..retries import retried
+from ..retries import RequestPool, retried
 from ..urls import locate, with_secrets, without_secrets
 from .ranges import RangeFile
 
@@ -240,5 +239,8 @@ def in_parallel[Item, Result](request: Callable[[Item], Result], items: Sequence
     """Make many small requests at once, since each mostly waits for the store."""
     if len(items) < 2:
         return list(map(request, items))
-    with ThreadPoolExecutor(REQUESTS_IN_FLIGHT) as pool:
-        return [result for at in range(0, len(items), 1024) for result in pool.map(request, items[at : at + 1024])]
+    with RequestPool(REQUESTS_IN_FLIGHT) as pool:
+        try:
+            return list(pool.map(request, items, buffersize=1024))
+        finally:
+            pool.abandon()
