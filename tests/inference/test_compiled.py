@@ -113,3 +113,16 @@ def test_only_the_number_of_rows_is_variable_in_a_compiled_graph(compile_with):
     compile_with(note_sizes)
     scorer_of(partial(models.build, "llama"))
     assert list(map(len, variable_sizes)) == [1, 1]  # a layer, and a tile of the head
+
+
+def test_kernels_are_tuned_to_a_large_batch_and_not_to_the_probe(compile_with):
+    rows = []
+
+    def note_rows(graph, inputs):
+        rows.append(next(size.node.hint for size in inputs if isinstance(size, torch.SymInt)))
+        return graph
+
+    compile_with(note_rows)
+    scorer = scorer_of(partial(models.build, "llama"))
+    assert len(rows) == 2  # a layer, and a tile of the head
+    assert min(rows) > 0.9 * scorer.budget

@@ -102,8 +102,9 @@ def tune_layers(
         if is_linear(module) and name not in skipped:
             matmul = matmul_for(weight_of(module), module.bias, device, dtype)
             model.set_submodule(name, Linear(matmul, device, is_last=id(module) in last_layer))
-        elif type(module) in TANH_GELUS and device.type == "cpu":
-            model.set_submodule(name, TanhGelu())
+        elif type(module) in TANH_GELUS:
+            # GPT-2 spells its GELU out. On a GPU that is eight kernels, or a compiled one that divides in float64.
+            model.set_submodule(name, TanhGelu() if device.type == "cpu" else nn.GELU("tanh"))
         elif device.type == "cpu":
             tune_hybrid_layer(module, dtype)
 

@@ -56,8 +56,9 @@ class Probe:
         return None if error <= limit else f"it differs from the model's own forward pass by {error:.2g} nats"
 
 
-def random_texts(vocabulary: int, window: int) -> Ints:
-    return np.random.default_rng(0).integers(vocabulary // 8, vocabulary // 2, (3, min(PROBE_POSITIONS, window) + 1))
+def random_texts(vocabulary: int, count: int, positions: int) -> Ints:
+    """[count, positions + 1], since the last position has a target too."""
+    return np.random.default_rng(0).integers(vocabulary // 8, vocabulary // 2, (count, positions + 1))
 
 
 @contextmanager

@@ -18,10 +18,12 @@ from .batches import lay_out, plan_by_length
 from .calibration import probe_for_int8
 from .head import TILE_SIZE
 from .int8_backend import Int8Backend
-from .probe import PROBE_QUERY_BLOCK, Probe, attributes_of, probe_model, random_texts, short_sighted
+from .probe import PROBE_POSITIONS, PROBE_QUERY_BLOCK, Probe, attributes_of, probe_model, random_texts, short_sighted
 from .windows import Windows
 
 logger = logging.getLogger(__name__)
+
+TUNING_ROWS, TUNING_WINDOW = 8192, 512
 
 Tokenize = Callable[[str], Ints]
 BatchScores = list[tuple[Ints, Tensor]]
@@ -109,7 +111,7 @@ class Scorer:
             model = self._load_model() if model is None else model
             problem = backend.obstacle(model, probe.traits, window)
             if problem is None:
-                problem = self._try_backend(backend, model, probe)
+                problem = self._try_backend(backend, model, probe, window)
                 if problem is None:
                     break
                 # The back end has changed the model. Free it before the next one loads.
@@ -129,19 +131,21 @@ class Scorer:
 
     def _probe(self, model: Any, window: int, tokenize: Tokenize | None) -> Probe:
         if self.precision != "int8":
-            return probe_model(model, random_texts(self.vocabulary, window))
+            return probe_model(model, random_texts(self.vocabulary, 3, min(PROBE_POSITIONS, window)))
         assert tokenize is not None
         assert self.prefix is not None
         return probe_for_int8(model, tokenize, self.prefix, window)
 
-    def _try_backend(self, backend: Backend, model: Any, probe: Probe) -> str | None:
+    def _try_backend(self, backend: Backend, model: Any, probe: Probe, window: int) -> str | None:
         """Adopt a back end, and say what is wrong with it, if anything."""
         try:
             self.backend = backend(model, probe.traits, self.device, self.dtype)
             self.budget = hardware.batch_slots(self.device, max(4 * self._width, TILE_SIZE[self.device.type]))
+            before = attributes_of(model)
+            if backend.compiles:
+                self._compile_on_a_large_batch(window)
             batches = self.backend.plan(probe.tokens, probe.windows, self.budget, 1)
             usual_block, self.backend.query_block = self.backend.query_block, PROBE_QUERY_BLOCK
-            before = attributes_of(model)
             with short_sighted(model, int(probe.windows.input_lengths.max())):
                 scores = [score for batch in batches for score in self._score_batch(probe.tokens, batch)]
             self.backend.query_block = usual_block
@@ -151,6 +155,14 @@ class Scorer:
             return f"{type(error).__name__}: {first_line(error)}"
         # The plain back end is the model's own forward pass, so only rounding can separate the two.
         return None if backend is PlainBackend else probe.mismatch(_gather(probe.tokens, scores), self.precision)
+
+    def _compile_on_a_large_batch(self, window: int) -> None:
+        """Inductor tunes its kernels to the first batch. For the probe's few rows it would choose narrow loads."""
+        rows = min(self.budget, TUNING_ROWS)
+        length = min(window, rows, TUNING_WINDOW)
+        texts = random_texts(self.vocabulary, rows // length, length)
+        start = np.arange(len(texts)) * (length + 1)
+        self._score_batch(texts.ravel(), Windows(start, start + 1, start + length + 1, np.zeros(len(texts), bool)))
 
     def _score_batch(self, tokens: Ints, windows: Windows) -> BatchScores:
         """Queue a batch on the device. When memory runs out, halve the budget for good and carry on."""
