@@ -25,6 +25,8 @@ class FileRecord(NamedTuple):
     checksum: str
     records: int
     """All of them, also those that were rejected or that a sample left out."""
+    absent_fields: tuple[str, ...] = ()
+    """Those of the fields named in the options that none of its records has."""
 
 
 class Rejections(NamedTuple):

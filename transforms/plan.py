@@ -35,8 +35,9 @@ def commit_plan(staged: Staged, job: Job) -> Plan:
     )
 
     tally = staged.tally.with_files_of(manifest)
-    if carried:  # their records had the fields, or the earlier launch would have failed
-        tally.fields.wanted |= set(job.reading.fields())
+    tally.fields.wanted = {
+        name for name in job.reading.fields() if any(name not in file.absent_fields for file in staged.files.values())
+    }
     tally.check(job.reading)
     if tally.documents < earlier.held.documents / 2 and not job.overwrite:
         raise UsageError(

@@ -12,7 +12,7 @@ from .carry import find_carried
 from .cut import Rows, cut_parts, gather_tasks, reject_rows
 from .job import Job, Shard, Staged, Task
 from .model.process import keep_freed_memory, run_and_free
-from .read.documents import Document, Rejected, documents_table, read_documents
+from .read.documents import Document, FieldsSeen, Rejected, documents_table, read_documents
 from .read.files import InputFile, KeptBytes, Opener, checksum_of, open_inputs
 from .store.parts import describe_part
 from .store.turns import taking_turns
@@ -48,13 +48,14 @@ def stage_shard(shard: Shard, job: Job) -> Staged:
 
 
 def _read_file(file: InputFile, opener: Opener, job: Job, staged: Staged) -> Iterator[Document | Rejected | None]:
-    records = 0
+    records, seen = 0, FieldsSeen(others=staged.tally.fields.others)
     with staged.tally.noting_a_broken_file():
-        for item in read_documents(file, opener, job.reading, staged.tally.fields):
+        for item in read_documents(file, opener, job.reading, seen):
             records += 1
             yield item
     assert file.checksum is not None
-    staged.files[file.source] = FileRecord(file.number, file.checksum, records)
+    absent_fields = tuple(name for name in job.reading.fields() if name not in seen.wanted)
+    staged.files[file.source] = FileRecord(file.number, file.checksum, records, absent_fields)
 
 
 def _read_ahead(tasks: Iterator[list[Rows]]) -> Iterator[list[Rows]]:

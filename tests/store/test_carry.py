@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 
 from corpusppl.pipeline import read_summary
+from corpusppl.schemas.errors import UsageError
 from corpusppl.transforms import stage
 from corpusppl.transforms.analysis.show import spell_token_types
 from corpusppl.transforms.analysis.stored_run import StoredRun
@@ -157,3 +158,17 @@ def test_requests_for_each_part_on_s3(s3, s3_port, use_s3, score, tmp_path):
     ]
     use_s3(s3_port)
     assert_same_rows(Run(f"{s3}/many-2"), Run(f"{s3}/many"))
+
+
+@pytest.mark.parametrize("option", ["group_by", "id_field"])
+def test_a_field_that_leaves_with_its_last_file_is_missed_as_in_a_fresh_run(option, score, tmp_path):
+    plain = {f"{number}.jsonl": corpora.records(2, number) for number in range(6)}
+    labelled = {f"{name}.jsonl": [{"text": f"The text of {name}", "label": name}] for name in "yz"}
+    options = {"output": tmp_path / "run", option: "label"}
+    score(deliver(tmp_path / "in", plain | labelled), **options)
+    (tmp_path / "in/y.jsonl").unlink()
+    assert score(tmp_path / "in", **options).total.documents == 13
+    (tmp_path / "in/z.jsonl").unlink()
+    with pytest.raises(UsageError, match="label: no record has that field"):
+        score(tmp_path / "in", **options)
+    assert read_summary(tmp_path / "run").total.documents == 13

@@ -63,9 +63,11 @@ class FieldsSeen:
         self.others = set(sorted(self.others | other.others)[:MAX_FIELDS_LISTED])
 
     def require(self, flag: str, name: str) -> None:
-        if self.others and name not in self.wanted:
-            found = ", ".join(sorted(self.others)) + (hint_for(self.others) if flag == "--text-field" else "")
-            raise UsageError(f"{flag} {name}: no record has that field; found: {found}")
+        if name in self.wanted or not (self.others or self.wanted):  # without any record, other checks fail
+            return
+        found = ", ".join(sorted(self.others)) + (hint_for(self.others) if flag == "--text-field" else "")
+        # Files that are carried over were not read, so their other fields are unknown.
+        raise UsageError(f"{flag} {name}: no record has that field" + (f"; found: {found}" if found else ""))
 
     def require_labels(self, options: FieldOptions) -> None:
         for name in options.prompt_field:
