@@ -43,7 +43,8 @@ def test_a_shift_splits_into_mix_and_change_within_groups(tmp_path):
 
 def test_unchanged_texts_contribute_nothing(tmp_path):
     rows = flat("en", 1, 50) + flat("de", 9, 5)
-    result = compare(write_run(tmp_path / "a", rows), write_run(tmp_path / "b", rows + flat("fr", 3, 4, "mot")))
+    scored_again = [row | {"bpb": row["bpb"] + 1e-5 * (-1) ** number} for number, row in enumerate(rows)]
+    result = compare(write_run(tmp_path / "a", rows), write_run(tmp_path / "b", scored_again + flat("fr", 3, 4, "mot")))
     assert [one.document.groups["lang"] for one in result.documents] == ["fr"] * 4
     for listed in (result.documents, result.token_types):
         assert sum(one.contribution for one in listed) == pytest.approx(result.total.difference, rel=1e-3)

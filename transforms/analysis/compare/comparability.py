@@ -56,6 +56,11 @@ def kind_of_table(runs: Sequence[QueryableRun]) -> Kind:
     return "models"
 
 
+def are_scored_alike(runs: Sequence[StoredRun]) -> bool:
+    """Whether a text has the same score in each of them, up to rounding."""
+    return not _differing(runs)
+
+
 def is_one_scale(runs: Sequence[StoredRun]) -> bool:
     """Whether their perplexities may stand side by side."""
     return not _differing(runs).keys() & {"tokenizer", "template", *PROTOCOL}

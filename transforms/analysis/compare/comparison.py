@@ -5,7 +5,7 @@ from ....schemas.errors import UsageError
 from ..database import QueryableRun
 from . import comparability
 from .contributions import Weights, document_contributions, token_contributions
-from .differences import beside_the_whole, differences
+from .differences import beside_the_whole, by_text, differences
 from .distance import distance
 from .token_samples import TokenSamples, sample_tokens
 
@@ -41,7 +41,11 @@ def compare_runs(a: QueryableRun, b: QueryableRun) -> Comparison:
     shares = [percentile / 100 for percentile in PERCENTILES]
     query = f"SELECT quantile_cont(bits_per_byte, {shares}::DOUBLE[]) FROM {sides} GROUP BY side ORDER BY side"
     (in_a,), (in_b,) = a.database.rows(query)
-    weights = Weights.of(total, mostly_shared=not is_paired and texts.unchanged > max(texts.added, texts.removed))
+    mostly_shared = not is_paired and texts.unchanged > max(texts.added, texts.removed)
+    weights, by_hash = Weights.of(total, mostly_shared=mostly_shared), by_text(fair, "0")
+    if mostly_shared and comparability.are_scored_alike([a, b]):
+        # An unchanged text cancels, but for the last digits of a score that was computed in another batch.
+        by_hash = f"FROM ({by_hash}) WHERE documents_a != documents_b"
     return Comparison(
         kind=kind,
         run_a=str(a),
@@ -55,7 +59,7 @@ def compare_runs(a: QueryableRun, b: QueryableRun) -> Comparison:
         fields=by_field,
         percentiles=dict(zip(PERCENTILES, zip(in_a, in_b, strict=True), strict=True)),
         token_types=[] if is_paired else token_contributions(a, b, weights),
-        documents=document_contributions(a, b, fair, weights, paired=is_paired),
+        documents=document_contributions(a, b, by_hash, weights, paired=is_paired),
     )
 
 

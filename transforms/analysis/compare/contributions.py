@@ -15,7 +15,6 @@ from ...arrays import starts_character
 from ...profile_tables import UNITS_PER_NAT
 from ..database import QueryableRun
 from ..show import StoredDocument, spell_token_types
-from .differences import by_text
 
 TOKEN_TYPES_EACH_WAY = 10
 LEAST_COST_RATIO = 1.5
@@ -65,10 +64,11 @@ def token_contributions(a: QueryableRun, b: QueryableRun, weights: Weights) -> l
 
 
 def document_contributions(
-    a: QueryableRun, b: QueryableRun, sides: str, weights: Weights, *, paired: bool
+    a: QueryableRun, b: QueryableRun, sums: str, weights: Weights, *, paired: bool
 ) -> list[DocumentContribution]:
+    """`sums` is SQL for rows like those of `by_text`."""
     found = []
-    for row in _extremes(a, by_text(sides, "0"), weights, DOCUMENTS_EACH_WAY, "hash"):
+    for row in _extremes(a, sums, weights, DOCUMENTS_EACH_WAY, "hash"):
         query = "SELECT part, doc_key FROM {} WHERE hash = $hash::UUID ORDER BY doc_key LIMIT 1"
         copies = [
             StoredDocument(run, run.parts[part], doc_key)
