@@ -13,6 +13,7 @@ from ...schemas.errors import CorpuspplError, RunError, UsageError, first_line
 WORKER_ERROR = re.compile(r"corpusppl\.[\w.]+\.(\w+Error): ((?:(?!\n\n|\nTraceback).)*?) \[while running", re.S)
 PYTHON_TRACEBACK = re.compile(r"Traceback \(most recent call last\):\n(?:[ \t].*\n)+(.+)")
 EMBEDDED_RUNNER_LOG = "apache_beam.runners.portability.fn_api_runner.fn_runner"
+STEP_LOG = "apache_beam.runners.common"
 
 
 def worker_error(error: BaseException) -> CorpuspplError | None:
@@ -32,9 +33,11 @@ def cause(error: BaseException) -> str:
 
 @contextmanager
 def callers_logging_kept() -> Iterator[None]:
-    """Keep Beam from setting up the caller's logging, and from two warnings that mislead."""
+    """Keep Beam from setting up the caller's logging, from two warnings that mislead, and from logging our errors."""
 
     def is_of_use(record: logging.LogRecord) -> bool:
+        if record.exc_info and isinstance(record.exc_info[1], CorpuspplError):  # the caller gets it as an exception
+            return root.isEnabledFor(logging.INFO)
         # Beam warns that workers in memory don't run in parallel, but they do: each has a thread.
         # It also warns at import that BigQuery is not available, which no step uses.
         return not any(words in str(record.msg) for words in ("desired worker parallelism", "apitools not found"))
@@ -43,7 +46,7 @@ def callers_logging_kept() -> Iterator[None]:
     root = logging.getLogger()
     stand_in = logging.NullHandler() if root.handlers or not logging.lastResort else logging.lastResort
     root.addHandler(stand_in)
-    loggers = root, logging.getLogger(EMBEDDED_RUNNER_LOG)
+    loggers = root, logging.getLogger(EMBEDDED_RUNNER_LOG), logging.getLogger(STEP_LOG)
     for logger in loggers:
         logger.addFilter(is_of_use)
     try:

@@ -53,6 +53,17 @@ def test_the_warning_about_parallelism_is_dropped_for_the_launch_alone(caplog):
     assert "parallelism" in caplog.text
 
 
+@pytest.mark.parametrize(("error", "is_logged"), [(UsageError, False), (ValueError, True)])
+def test_an_error_that_explains_itself_is_raised_and_not_also_logged(error, is_logged, caplog):
+    def refuse(_):
+        raise error("refused")
+
+    caplog.set_level(logging.WARNING)
+    with callers_logging_kept(), pytest.raises(Exception, match="refused"):
+        run_embedded(refuse)
+    assert ("Traceback" in caplog.text) == is_logged
+
+
 def test_a_launch_sets_up_no_logging_for_its_caller(score, corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(logging.getLogger(), "handlers", [])
     score(corpus, output=tmp_path)
