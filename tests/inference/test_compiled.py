@@ -115,7 +115,7 @@ def test_only_the_number_of_rows_is_variable_in_a_compiled_graph(compile_with):
     assert list(map(len, variable_sizes)) == [1, 1]  # a layer, and a tile of the head
 
 
-def test_kernels_are_tuned_to_a_large_batch_and_not_to_the_probe(compile_with):
+def test_kernels_are_tuned_to_a_full_batch_and_not_to_the_probe(compile_with):
     rows = []
 
     def note_rows(graph, inputs):

@@ -19,6 +19,8 @@ from tests.support import corpora, models
 
 PROTOCOL = ScoringProtocol("default", models.CONTEXT, 10, 0)
 COUNTS = np.array([1, 75, 5, 0, 32, 5, 33, 14, 2, 5])
+# Flash attention can take sinks. And a compiled last layer skips no rows, so a model may run it twice.
+PACKED_ONLY_WHEN_COMPILED = "gpt_oss", "hrm_text"
 DEVICES = ["cpu", pytest.param("cuda:0", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
 TOKENS = np.random.default_rng(1).integers(2, models.VOCABULARY, COUNTS.sum())
@@ -52,7 +54,7 @@ def test_float32_matches_the_own_forward_pass(family, device, monkeypatch):
 @pytest.mark.parametrize("family", models.FAMILIES)
 def test_bfloat16_stays_close_on_the_same_backend(family, device):
     scorer = scorer_of(family, device, "bfloat16")
-    backend = "packed" if (family, device) == ("gpt_oss", "cuda:0") else models.FAMILIES[family][0]
+    backend = "packed" if device != "cpu" and family in PACKED_ONLY_WHEN_COMPILED else models.FAMILIES[family][0]
     compiled = "+compiled" if device != "cpu" and backend != "bucketed" else ""
     assert scorer.backend.name == backend + compiled, scorer.passed_over
     assert 1e-5 < errors(scorer, family).mean() < 0.06

@@ -184,6 +184,9 @@ class CompiledBackend(PackedBackend):
     def _tune(self, model: Any, traits: Traits, device: torch.device, dtype: torch.dtype) -> None:
         assert self.compiler is not None
         model.set_attn_implementation(attention.IMPLEMENTATION)
+        # "auto" would choose by the number of rows, and each choice would be compiled anew.
+        chosen = model.get_experts_implementation().items()
+        model.set_experts_implementation({part: "grouped_mm" if way == "auto" else way for part, way in chosen})
         # The last layer skips no rows here. Sharing the others' graph saves more than that would.
         self.last_layer = frozenset()
         self._tune_layers(model, device, dtype)

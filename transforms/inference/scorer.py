@@ -23,7 +23,7 @@ from .windows import Windows
 
 logger = logging.getLogger(__name__)
 
-TUNING_ROWS, TUNING_WINDOW = 8192, 512
+TUNING_WINDOW = 512
 
 Tokenize = Callable[[str], Ints]
 BatchScores = list[tuple[Ints, Tensor]]
@@ -143,7 +143,7 @@ class Scorer:
             self.budget = hardware.batch_slots(self.device, max(4 * self._width, TILE_SIZE[self.device.type]))
             before = attributes_of(model)
             if backend.compiles:
-                self._compile_on_a_large_batch(window)
+                self._compile_on_a_full_batch(window)
             batches = self.backend.plan(probe.tokens, probe.windows, self.budget, 1)
             usual_block, self.backend.query_block = self.backend.query_block, PROBE_QUERY_BLOCK
             with short_sighted(model, int(probe.windows.input_lengths.max())):
@@ -156,11 +156,10 @@ class Scorer:
         # The plain back end is the model's own forward pass, so only rounding can separate the two.
         return None if backend is PlainBackend else probe.mismatch(_gather(probe.tokens, scores), self.precision)
 
-    def _compile_on_a_large_batch(self, window: int) -> None:
+    def _compile_on_a_full_batch(self, window: int) -> None:
         """Inductor tunes its kernels to the first batch. For the probe's few rows it would choose narrow loads."""
-        rows = min(self.budget, TUNING_ROWS)
-        length = min(window, rows, TUNING_WINDOW)
-        texts = random_texts(self.vocabulary, rows // length, length)
+        length = min(window, self.budget, TUNING_WINDOW)
+        texts = random_texts(self.vocabulary, self.budget // length, length)
         start = np.arange(len(texts)) * (length + 1)
         self._score_batch(texts.ravel(), Windows(start, start + 1, start + length + 1, np.zeros(len(texts), bool)))
 
