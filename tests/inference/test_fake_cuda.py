@@ -1,13 +1,11 @@
-"""Llama-3.1-8B's shape on fake CUDA tensors, which have dtypes, devices and sizes but no values."""
+"""Llama-3.1-8B's shape, and small models of many families, on fake CUDA tensors."""
 
 import weakref
-from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from torch._subclasses import FakeTensorMode
 from torch.nn.attention import SDPBackend, varlen
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -15,15 +13,18 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from corpusppl.schemas.protocol import ScoringProtocol
 from corpusppl.transforms.inference import hardware
-from corpusppl.transforms.inference.backends import PackedBackend
+from corpusppl.transforms.inference.backends import PackedBackend, PaddedBackend
 from corpusppl.transforms.inference.batches import lay_out
 from corpusppl.transforms.inference.head import LogitCurve
-from corpusppl.transforms.inference.probe import Traits
+from corpusppl.transforms.inference.probe import Traits, probe_model, random_texts
 from corpusppl.transforms.inference.windows import cut_windows
+from tests.inference.test_scorer import TOKENS, WINDOWS
+from tests.support import models
+from tests.support.fake_cuda import GPU, fake_l4, make_fake, needs_cuda_build
 
-pytestmark = pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="torch was built without CUDA")
+pytestmark = needs_cuda_build
 
-GPU, GIB = torch.device("cuda:0"), 1 << 30
+GIB = 1 << 30
 L4_BYTES = 21.5 * GIB  # what is left of its 24 GB beside CUDA's own state
 WIDTH, INNER, DEPTH, VOCABULARY = 4096, 14336, 32, 128_256
 PARAMETERS = 8_030_261_248
@@ -69,23 +70,13 @@ def args_without_tensors(args):
     ]
 
 
-def move(model, device):
-    """`Module.to` swaps tensors in place, which fake ones do not allow."""
-    for module in model.modules():
-        for tensors in (module._parameters, module._buffers):
-            tensors.update({name: tensor.to(device) for name, tensor in tensors.items() if tensor is not None})
-
-
 @pytest.fixture(scope="module")
 def rehearsal():
-    """One batch of the largest size that an L4 is given, on a GPU that says it is an H100."""
+    """One batch of the largest size that an L4 is given, with cuDNN on offer as on an H100."""
     shape = {"hidden_size": WIDTH, "intermediate_size": INNER, "num_hidden_layers": LAYERS, "vocab_size": VOCABULARY}
     config = AutoConfig.for_model("llama", num_attention_heads=32, num_key_value_heads=8, **shape)
-    with pytest.MonkeyPatch.context() as patch, FakeTensorMode(allow_non_fake_inputs=True), Recorder() as recorder:
-        patch.setattr(torch.cuda, "device", lambda _: nullcontext())
+    with fake_l4() as patch, Recorder() as recorder:
         patch.setattr(torch.cuda, "mem_get_info", lambda _: (int(L4_BYTES - recorder.held), L4_BYTES))
-        patch.setattr(torch.nn.Module, "to", move)
-        patch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
         patch.setattr(varlen, "_cudnn_version_and_major_capability", lambda _: (92800, 9), raising=False)
         patch.setattr(varlen, "_should_use_cudnn", lambda _: True, raising=False)
         model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
@@ -127,3 +118,20 @@ def test_the_model_and_a_large_batch_fit_an_l4(rehearsal):
     assert rehearsal.loaded == pytest.approx(2 * PARAMETERS, rel=1e-3)
     assert rehearsal.budget > 8192
     assert rehearsal.loaded + GIB < rehearsal.peak < L4_BYTES - GIB
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+# Phi-3 makes its rotary frequencies as constants, which fake tensors would copy to a real GPU.
+@pytest.mark.parametrize("family", sorted(models.FAMILIES.keys() - {"phi3"}))
+def test_no_family_mixes_devices(family, dtype):
+    """Fake tensors refuse an operation on two devices, as real ones do."""
+    kind = {"packed": PackedBackend, "padded": PaddedBackend}[models.FAMILIES[family][0]]
+    model = models.build(family).requires_grad_(False)
+    traits = probe_model(model, random_texts(models.VOCABULARY, 3, 10)).traits
+    with fake_l4():
+        make_fake(model)
+        backend = kind(model, traits, GPU, dtype)
+        windows = max(backend.plan(TOKENS, WINDOWS, 1000, 1), key=len)
+        with torch.inference_mode(), hardware.using(GPU):
+            nll = backend.nll(lay_out(TOKENS, windows, 0, share=backend.packs))
+    assert (len(nll), nll.dtype, nll.device) == (windows.target_counts.sum(), torch.float32, GPU)
