@@ -1,11 +1,14 @@
 """Fake CUDA tensors, which have dtypes, devices and sizes but no values, on a machine without a GPU."""
 
 from contextlib import contextmanager, nullcontext
+from functools import cache
 from types import SimpleNamespace
 
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
+
+from corpusppl.transforms.inference import attention
 
 GPU = torch.device("cuda:0")
 L4 = SimpleNamespace(
@@ -32,6 +35,8 @@ def fake_l4():
         patch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
         patch.setattr(torch.nn.Module, "to", _move)
         patch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
+        # A cache of its own, or a later test on a real GPU would be given a fake mask.
+        patch.setattr(attention, "_widest_mask", cache(attention._widest_mask.__wrapped__))
         yield patch
 
 
